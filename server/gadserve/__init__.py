@@ -1,0 +1,1 @@
+"""Grammar-aligned, checked structured output on vLLM."""
