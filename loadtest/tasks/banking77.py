@@ -1,0 +1,34 @@
+"""Banking77 as a `choice` among labels that the prompt does not show, where masking is worst."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from loadtest.client import Reply
+from loadtest.data import Json, read, shuffled
+from loadtest.tasks.case import Case, Verdict
+
+PROMPT = "Classify the intent of this bank customer. Reply with one snake_case label.\nMessage: {}"
+
+
+def messages(root: Path) -> list[Json]:
+    return shuffled(read("banking77/test.jsonl", root))
+
+
+def cases(root: Path) -> list[Case]:
+    labels = read("banking77/labels.json", root)
+    choice = {"structured_outputs": {"choice": labels}}
+    known = frozenset(map(_normal, labels))
+    return [
+        Case(str(r["id"]), PROMPT.format(r["text"]), 24, choice, partial(judge, known, r["label"]))
+        for r in messages(root)
+    ]
+
+
+def judge(known: frozenset[str], gold: str, reply: Reply) -> Verdict:
+    label = _normal(reply.content)
+    return {"valid": label in known, "correct": label == _normal(gold)}
+
+
+def _normal(label: str) -> str:
+    return "_".join(re.findall("[a-z0-9]+", label.lower()))
