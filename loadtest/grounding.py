@@ -70,6 +70,7 @@ def summary(task: str, records: list[Json], _: list[Json]) -> Json:
         },
         "altered": {
             "Changed to fit": rate(records, "adds_up"),
+            "Of those, to the true total": rate([r for r in valid if r["adds_up"]], "true_total"),
             "Does not add up": rate(records, "bad_sum"),
         },
         "unanswerable": {

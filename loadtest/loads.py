@@ -95,10 +95,10 @@ def timed_cases(load: str, root: Path, total: int) -> list[Case]:
 
 def slow_to_compile(tag: str) -> Json:
     """A legal request that costs the compiler much and the model next to nothing."""
-    properties = {
+    properties: dict[str, Json] = {
         f"{tag}_{n}": {"type": "string", "pattern": f"^[a-z ]{{{n % 7},{20 + n}}}{tag}$"}
-        for n in range(60)
+        for n in range(24)
     }
-    schema = closed_object(**properties) | {"required": []}
+    schema: Json = closed_object(**properties) | {"required": []}
     request = {"messages": [{"role": "user", "content": "Reply with {}"}], "max_tokens": 4}
     return request | response_format("slow", schema)

@@ -44,7 +44,9 @@ def question(record: Json) -> str:
 
 def json_schema(parameters: Json) -> Json:
     """Turn BFCL's types into a closed JSON Schema without annotations."""
-    schema = {key: parameters[key] for key in ("type", "enum", "required") if key in parameters}
+    schema: Json = {
+        key: parameters[key] for key in ("type", "enum", "required") if key in parameters
+    }
     if (kind := schema.pop("type", "any")) != "any":
         schema = {"type": TYPES.get(kind, kind)} | schema
     if "items" in parameters:
