@@ -1,0 +1,1 @@
+"""From a constrained request to a checked answer. No vLLM and no HTTP."""

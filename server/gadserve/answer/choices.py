@@ -1,0 +1,246 @@
+"""The way of a constrained request: think, search, check, vote, report."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from random import Random
+from typing import Any, Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from gadserve.answer.candidates import Attempts, Candidate
+from gadserve.answer.options import Defaults
+from gadserve.answer.probabilities import probabilities, require_options
+from gadserve.answer.tally import Tally
+from gadserve.answer.task import Task
+from gadserve.checks.base import comparable
+from gadserve.checks.review import Outcome
+from gadserve.errors import TooFewTokens, Unanswered
+from gadserve.rollout.messages import End, Lesson, Settings
+from gadserve.search import estimates
+from gadserve.search.search import Rollouts, Search, Spent
+from gadserve.search.tree import Node
+
+T = TypeVar("T")
+DEFAULT_HORIZON = 32
+_THOROUGH = 16  # `exact` and `probabilities` default to this many times the budget.
+
+
+class Thought(Protocol):
+    """The model once it has reasoned, ready to answer."""
+
+    rollouts: Rollouts
+    max_tokens: int  # What is left for the answer.
+    text: str  # What vLLM's parsers will see before the answer.
+    spent: int
+
+
+class Model(Protocol):
+    thinks: bool
+
+    async def think(self, seed: int, index: int | None) -> Thought:
+        """Reason, if the request asks for it. `index` is the choice to stream it to."""
+
+    def spell(self, tokens: list[int]) -> bytes: ...
+
+    def teach(self, settings: Settings, lessons: list[Lesson]) -> None: ...
+
+
+@dataclass
+class Choice:
+    candidate: Candidate
+    thought: Thought
+    attempts: int
+    exact: bool
+    sent: int  # How many of its tokens were streamed already.
+    report: dict[str, Any] = field(default_factory=dict)
+
+
+def verification(
+    outcome: Outcome, attempts: int, overruled: list[str], warnings: list[str]
+) -> dict[str, Any]:
+    return {
+        "attempts": attempts,
+        "violations": [asdict(violation) for violation in outcome.violations],
+        "dropped": [asdict(violation) for violation in outcome.dropped],
+        "spans": outcome.spans,
+        "overruled": overruled,
+        "warnings": warnings,
+    }
+
+
+async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `gather`, but the first error ends the others."""
+    if len(jobs := list(jobs)) == 1:
+        return [await jobs[0]]
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+class Answering:
+    """`settings` holds the request's sampling parameters. `scope` names whose values it learns."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: Model,
+        settings: Settings,
+        defaults: Defaults,
+        tally: Tally,
+        seed: int | None,
+    ) -> None:
+        self._task, self._model, self._tally, self._random = task, model, tally, Random(seed)
+        options, spec = task.ask.options, task.constraint.spec
+        self._alignment = alignment = options.alignment
+        if (fewest := task.constraint.built.fewest_tokens) > settings.max_tokens:
+            raise TooFewTokens(
+                f"The shortest valid answer needs {fewest} tokens, but max_tokens leaves "
+                f"{settings.max_tokens}. Raise it.",
+                param="max_tokens",
+            )
+        if alignment.probabilities:
+            require_options(task)
+        self._retries = defaults.retries if options.retries is None else options.retries
+        self._budget = defaults.budget if alignment.budget is None else alignment.budget
+        self._thorough = self._budget * (_THOROUGH if alignment.budget is None else 1)
+        horizon = alignment.horizon
+        if horizon is None and spec.kind != "choice":
+            horizon = DEFAULT_HORIZON
+        horizon = {"auto": horizon, "exact": None, "mask": 0}[alignment.mode]
+        # Votes pool probability, which a greedy path does not have.
+        temperature = settings.temperature or float(alignment.votes > 1)
+        fields = bool(task.constraint.plans) and alignment.mode != "exact" and not alignment.horizon
+        scope = None if seed is not None else f"{settings.scope} {temperature} {fields}"
+        self._settings = replace(
+            settings,
+            temperature=temperature,
+            spans=task.spans,
+            guard=(
+                options.on_length or ("error" if task.ask.tools or task.ask.language else "close")
+            )
+            == "close",
+            horizon=horizon,
+            open_cuts=alignment.mode != "exact",
+            field_cuts=fields,
+            beta=alignment.beta if alignment.mode == "auto" and horizon != 0 and scope else 0.0,
+            scope=scope,
+            live=settings.live or task.early,
+        )
+        # Draws share a tree where one's rollouts save the next one's. Else they run side by side.
+        shares = alignment.mode == "exact" or (alignment.mode == "auto" and spec.kind == "choice")
+        self._turn = asyncio.Lock() if shares and not model.thinks else None
+        self._shared: Search | None = None
+
+    async def choices(
+        self, count: int, send: Callable[[int, list[Node]], None] | None
+    ) -> list[Choice]:
+        seeds = [self._random.getrandbits(63) for _ in range(count)]
+        return await together(self._choice(i, Random(seed), send) for i, seed in enumerate(seeds))
+
+    async def _choice(
+        self, index: int, random: Random, send: Callable[[int, list[Node]], None] | None
+    ) -> Choice:
+        votes, spent = self._alignment.votes, Spent()
+        stream = (lambda nodes: send(index, nodes)) if send and votes == 1 else None
+        seeds = [random.getrandbits(63) for _ in range(votes)]
+        drawn = await together(self._draw(seed, index, stream, spent) for seed in seeds)
+        passed = [each for each in drawn if isinstance(each, Choice)]
+        if not passed:
+            assert isinstance(error := drawn[0], Unanswered)
+            error.details["alignment"] = {"rollouts": spent.rollouts, "tokens": spent.tokens}
+            raise error
+        ballots = Counter(comparable(each.candidate.outcome.data) for each in passed)
+        choice = max(passed, key=lambda each: ballots[comparable(each.candidate.outcome.data)])
+        choice.exact &= votes == 1
+        await self._report(choice, random, spent)
+        return choice
+
+    async def _draw(
+        self, seed: int, index: int, send: Callable[[list[Node]], None] | None, spent: Spent
+    ) -> Choice | Unanswered:
+        exact = self._alignment.mode == "exact"
+        thought = await self._model.think(seed, index if send else None)
+        spent.tokens += thought.spent
+        settings = replace(self._settings, max_tokens=thought.max_tokens)
+        budget = self._thorough if exact else self._budget
+        async with self._turn or asyncio.Lock():
+            search = self._shared or Search(thought.rollouts, settings, Random(seed), budget, exact)
+            self._shared = search if self._turn else None
+            search.next_draw()
+            attempts = Attempts(
+                search,
+                lambda: self._task.review(thought.text),
+                self._model.spell,
+                self._tally,
+                self._retries,
+                send,
+            )
+            try:
+                candidate = await attempts.run()
+            except Unanswered as error:
+                return error
+            finally:
+                spent.add(search.spent)
+                if settings.beta and search.spent.rollouts:
+                    self._model.teach(settings, search.lessons())
+            # `auto` is exact too where nothing can settle a text early and no value steers it.
+            plain = self._task.constraint.spec.kind == "choice" and settings.horizon is None
+            proven = exact or (plain and not settings.beta and not search.gave_up)
+        whole = bool(candidate.ending and candidate.ending.kind == End.STOP)
+        untouched = whole and not attempts.filtered and not candidate.outcome.dropped
+        return Choice(candidate, thought, attempts.count, proven and untouched, attempts.sent)
+
+    async def _report(self, choice: Choice, random: Random, spent: Spent) -> None:
+        candidate, outcome = choice.candidate, choice.candidate.outcome
+        warnings, shares, searches = self._task.warnings(outcome.spans), None, []
+
+        def new_search() -> Search:
+            settings = Settings(
+                self._settings.grammar,
+                choice.thought.max_tokens,
+                self._settings.temperature or 1.0,
+                self._settings.shaping,
+                guard=False,
+                masked=self._alignment.mode == "mask",
+                scope=self._settings.scope,
+                drafts=self._settings.drafts,
+            )
+            seeded = Random(random.getrandbits(63))
+            searches.append(
+                Search(choice.thought.rollouts, settings, seeded, self._thorough, False)
+            )
+            return searches[-1]
+
+        if self._alignment.probabilities:
+            shares, more = await probabilities(self._task, candidate, new_search, self._model.spell)
+            warnings += more
+            for search in searches:
+                spent.add(search.spent)
+        overruled = [
+            path
+            for path, span in outcome.steered.items()
+            if sum(node.step.passed for node in candidate.within(*span)) < math.log(0.5)
+        ]
+        log_mass = estimates.log_mass(candidate.nodes[-1])
+        choice.report = {
+            "verification": verification(outcome, choice.attempts, overruled, warnings),
+            "alignment": {
+                "exact": choice.exact,
+                "rollouts": spent.rollouts,
+                "tokens": spent.tokens,
+                "recomputed": spent.recomputed,
+                "log_mass": min(log_mass, 0.0),
+                "probabilities": shares,
+            },
+        }
+        self._tally.answer(outcome, choice.exact)
+        extra = spent.tokens - len(candidate.nodes) - choice.thought.spent
+        self._tally.search(extra, spent.mask_seconds / max(spent.tokens, 1), log_mass)
+        if candidate.ending and candidate.ending.kind != End.STOP:
+            self._tally.outcome = "length"

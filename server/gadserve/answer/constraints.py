@@ -1,0 +1,93 @@
+"""Compiled constraints and their checks, in a bounded cache."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache
+
+from gadserve import limits, metrics
+from gadserve.checks.plan import CheckPlan
+from gadserve.constraint.sandbox import Sandbox
+from gadserve.constraint.spec import Built, Program, Spec
+from gadserve.constraint.tracker import State, Tracker
+from gadserve.errors import InvalidConstraint
+
+_PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
+_ENTRY_BYTES = 20_000
+_MOST_TRACKED = 100_000
+
+
+@dataclass
+class Constraint:
+    spec: Spec
+    key: str
+    built: Built
+    plans: list[CheckPlan]  # One for each schema within.
+
+    def memory(self) -> int:
+        size = _ENTRY_BYTES + len(self.built.program) + len(self.spec.source) * _PLAN_BYTES_A_BYTE
+        return min(size, limits.CACHE_BYTES)
+
+    def start(self) -> State:
+        """Return the tracker's first state, for a tag that holds documents."""
+        if len(self._tracker) > _MOST_TRACKED:
+            del self._tracker
+        return self._tracker.start
+
+    @cached_property
+    def _tracker(self) -> Tracker:
+        grammar = msgspec.msgpack.decode(self.built.program, type=Program).grammar
+        assert grammar
+        return Tracker(grammar)
+
+
+class Constraints:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._compiled: LRUCache[str, Constraint] = LRUCache(limits.CACHE_BYTES, Constraint.memory)
+        self._compiling: dict[str, asyncio.Task[Constraint]] = {}
+        self._waiting: Counter[str] = Counter()
+        self._plans: LRUCache[tuple[str, bool], tuple[CheckPlan, int]] = LRUCache(
+            limits.CACHE_BYTES // 4, lambda entry: min(entry[1], limits.CACHE_BYTES // 4)
+        )
+
+    async def get(self, spec: Spec, label: str) -> Constraint:
+        """Requests for one constraint share its compile, which ends with the last of them."""
+        key = spec.key()
+        metrics.cache.labels(label, "hit" if key in self._compiled else "miss").inc()
+        if key in self._compiled:
+            return self._compiled[key]
+        if key not in self._compiling:
+            self._compiling[key] = asyncio.create_task(self._compile(spec, key, label))
+        self._waiting[key] += 1
+        try:
+            return await asyncio.shield(self._compiling[key])
+        finally:
+            self._waiting[key] -= 1
+            if not self._waiting[key]:
+                del self._waiting[key]
+                self._compiling.pop(key).cancel()
+
+    async def plan(self, schema: Any, tool: bool) -> CheckPlan:
+        if not isinstance(schema, dict | bool):
+            raise InvalidConstraint("The schema at # must be a JSON object.")
+        key = (json.dumps(schema), tool)
+        if (entry := self._plans.get(key)) is None:
+            # A copy, since a plan tells subschemas apart by identity.
+            plan = await asyncio.to_thread(CheckPlan, json.loads(key[0]), tool)
+            entry = self._plans[key] = (plan, _ENTRY_BYTES + len(key[0]) * _PLAN_BYTES_A_BYTE)
+        return entry[0]
+
+    async def _compile(self, spec: Spec, key: str, label: str) -> Constraint:
+        began = time.perf_counter()
+        built = await self.sandbox.build(spec)  # First: it proves the schemas safe to load here.
+        plans = [await self.plan(schema, spec.tools) for schema in spec.schemas()]
+        metrics.compile_seconds.labels(label).observe(time.perf_counter() - began)
+        constraint = self._compiled[key] = Constraint(spec, key, built, plans)
+        return constraint

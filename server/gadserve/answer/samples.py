@@ -1,0 +1,45 @@
+"""Test texts against a constraint, with no model. `gad lint` and the HTTP route share this."""
+
+from typing import TypedDict
+
+from gadserve import limits
+from gadserve.answer.task import Task
+from gadserve.checks.review import Violation
+from gadserve.constraint.json.sorting import Sorted
+from gadserve.constraint.sandbox import Sandbox
+from gadserve.errors import LimitExceeded
+
+
+class Result(TypedDict):
+    grammar: bool
+    checker: bool
+    violations: list[Violation]
+
+
+def sorting(task: Task) -> list[Sorted]:
+    plans = task.tool_plans.values() or task.constraint.plans
+    if plans:
+        return [entry for plan in plans for entry in plan.sorting()]
+    whole = [Sorted(path="", keyword=task.constraint.spec.kind, enforced="mask")]
+    return whole + [Sorted(path="", keyword="language", enforced="checker")] * bool(
+        task.ask.language
+    )
+
+
+async def test_texts(task: Task, texts: list[str], sandbox: Sandbox) -> list[Result]:
+    encoded = [text.encode(errors="surrogatepass") for text in texts]
+    if len(texts) > limits.CHECK_TEXTS or sum(map(len, encoded)) > limits.CHECK_TEXT_BYTES:
+        raise LimitExceeded(
+            f"texts may hold {limits.CHECK_TEXTS} texts and {limits.CHECK_TEXT_BYTES} bytes.",
+            param="texts",
+        )
+    masked = await sandbox.admits(task.constraint.built, task.spans, encoded) if texts else []
+    results = []
+    for text, (fits, passes) in zip(encoded, masked, strict=True):
+        # A document or a program has a judge of its own. Any other text is judged by its grammar.
+        judged = fits or task.document or task.ask.language
+        outcome = await task.review()(text, final=True) if judged else None
+        violations = [*outcome.violations, *outcome.dropped] if outcome else []
+        clean = outcome is not None and not (outcome.failures or outcome.dropped)
+        results.append(Result(grammar=passes, checker=clean, violations=violations))
+    return results

@@ -1,0 +1,170 @@
+"""Judge a JSON document: parse it, validate it, run its checks, and drop what may be dropped."""
+
+import asyncio
+from collections import defaultdict
+
+from gadserve.checks.base import Check, Finding, Sources, holder, is_number
+from gadserve.checks.plan import CheckPlan
+from gadserve.checks.review import Failure, Outcome, Range, Violation
+from gadserve.checks.visit import Due, Visit, earliest
+from gadserve.constraint.json.document import Document, Value, parse
+from gadserve.constraint.json.schema import pointer
+
+
+class JsonReview:
+    """Reviews one candidate. The document begins at byte `start` and runs to the text's end."""
+
+    def __init__(self, plan: CheckPlan, sources: Sources, start: int = 0) -> None:
+        self._plan, self._sources, self._start = plan, sources, start
+        self._document, self._done = Document(start), set[Value]()
+        self._last = (-1, Outcome())
+
+    async def __call__(self, text: bytes, *, final: bool) -> Outcome:
+        if final:
+            return await self._whole(text)
+        if not self._plan.relevant:
+            return Outcome()
+        document = self._document.feed(text)
+        if self._last[0] != document.offset:
+            visit = Visit(self._plan, document, False, self._done).run()
+            outcome = Outcome(visit.hold)
+            faults = [document.fault] if document.fault else visit.faults
+            outcome.failures += [_schema_failure(*fault) for fault in faults[:1]]
+            if not faults:
+                self._sort(await self._run(visit.due), outcome)
+            self._last = (document.offset, outcome)
+        return self._last[1]
+
+    async def _whole(self, text: bytes) -> Outcome:
+        outcome, schema = Outcome(), self._plan.schema
+        try:
+            parse(text[self._start :])
+        except ValueError as fault:
+            violation = Violation("", "schema", f"It is not JSON: {fault}.")
+            return Outcome(failures=[Failure(violation, self._start, len(text))])
+        document = Document(self._start).feed(text, final=True)
+        if document.fault:
+            return Outcome(failures=[_schema_failure(*document.fault)])
+        root = document.root
+        assert root is not None
+        written: dict[Value, list[Value]] = {}  # The items of each array that lost some.
+        while not outcome.failures:
+            if broken := schema.fault(schema.root, root.data):
+                outcome.failures.append(_schema_failure(root.at(broken[0]), broken[1]))
+            elif not (self._plan.attached and await self._check(document, outcome, written)):
+                break
+        if written and outcome.failures:
+            # What was dropped is to blame, so write those arrays again.
+            reopen = min(*(array.start for array in written), *(f.reopen for f in outcome.failures))
+            causes = [f.violation for f in outcome.failures if f.violation.check != "schema"]
+            fatal = any(failure.fatal for failure in outcome.failures)
+            outcome.failures = [
+                Failure(v, reopen, len(text), fatal) for v in outcome.dropped + causes
+            ]
+        outcome.removed = _removed(written)
+        outcome.data = root.data
+        outcome.empty = all(v.children or v.data in (None, "", [], {}) for v in root.walk())
+        return outcome
+
+    async def _check(
+        self, document: Document, outcome: Outcome, written: dict[Value, list[Value]]
+    ) -> bool:
+        """Run all the checks. Return whether items were dropped, so that they must run again."""
+        findings = await self._run(Visit(self._plan, document, final=True).run().due)
+        doomed = [(d, f) for d, f in findings if f.fault and d.scope.item and not d.scope.report]
+        if not doomed:
+            self._sort(findings, outcome)
+            return False
+        outcome.dropped += [_violation(due, finding) for due, finding in doomed]
+        for item in {due.scope.item for due, _ in doomed}:
+            if item and (array := item.parent):
+                written.setdefault(array, list(array.children.values()))
+                del array.children[item.key]
+                outcome.dropped_items += 1
+        for array in written:
+            array.data[:] = [kept.data for kept in array.children.values()]
+            if not array.children and _attached(array):
+                outcome.failures.append(_schema_failure(array, "Every item was dropped."))
+        return True
+
+    async def _run(self, dues: list[Due]) -> list[tuple[Due, Finding]]:
+        """Run each check once over all its values. Of an anyOf, one passing branch is enough."""
+        batches: dict[Check, list[Due]] = defaultdict(list)
+        for due in dues:
+            batches[due.check].append(due)
+        found: list[tuple[Due, Finding]] = []
+        for check, batch in batches.items():
+            found += zip(
+                batch, await check.run([due.value for due in batch], self._sources), strict=True
+            )
+            await asyncio.sleep(0)
+        for depth in reversed(range(max((len(due.scope.branches) for due in dues), default=0))):
+            deep = [(d.scope.branches[depth], f) for d, f in found if len(d.scope.branches) > depth]
+            failing = {branch for branch, finding in deep if finding.fault}
+            excused = {
+                (group, index, count)
+                for group, index, count in failing
+                if any((group, other, count) not in failing for other in range(count))
+            }
+            found = [(d, f) for d, f in found if not excused.intersection(d.scope.branches)]
+        return found
+
+    def _sort(self, findings: list[tuple[Due, Finding]], outcome: Outcome) -> None:
+        for due, finding in findings:
+            value, path = due.value, pointer(due.value.path)
+            if finding.evidence and not due.scope.report:
+                outcome.evidence[path, due.name] = [_range(node) for node in finding.evidence]
+            if due.steered:
+                outcome.steered[pointer(value.current_path)] = _range(value)
+            if finding.span:
+                fields = dict(zip(("source", "start", "end"), finding.span, strict=True))
+                outcome.spans.append({"path": pointer(value.current_path), **fields})
+            if finding.fault and due.scope.report:
+                outcome.reported.append(_violation(due, finding))
+            elif finding.fault:
+                fatal = self._plan.verifies(due.check, due.scope.enforce)
+                dead = max(_range(node)[1] for node in _read(due))
+                outcome.failures.append(
+                    Failure(_violation(due, finding), earliest(due.check, value), dead, fatal)
+                )
+
+
+def _read(due: Due) -> list[Value]:
+    """Return values whose ends bound all that the check has read."""
+    top = holder(due.value)
+    while due.check.reads_root and top.parent:
+        top = top.parent
+    names = due.check.reads
+    if names is None or due.check.reads_root or not names <= top.children.keys():
+        return [top]
+    return [due.value, *(top.children[name] for name in names)]
+
+
+def _range(value: Value) -> Range:
+    """A number is known to end only by the byte after it."""
+    return value.start, (value.end or value.start) + is_number(value.data)
+
+
+def _violation(due: Due, finding: Finding) -> Violation:
+    return Violation(pointer(due.value.path), due.name, finding.fault or "")
+
+
+def _schema_failure(value: Value, message: str) -> Failure:
+    return Failure(Violation(pointer(value.path), "schema", message), *_range(value))
+
+
+def _attached(value: Value) -> bool:
+    return value.parent is None or (value.key in value.parent.children and _attached(value.parent))
+
+
+def _removed(written: dict[Value, list[Value]]) -> list[Range]:
+    """Return the bytes to cut: each dropped item with the comma on one side of it."""
+    ranges = []
+    for array, items in written.items():
+        last_kept = max(map(int, array.children), default=-1)
+        for index, item in enumerate(items if array.children and _attached(array) else ()):
+            if index > last_kept:
+                ranges.append((items[index - 1].end or 0, item.end or 0))
+            elif index not in array.children:
+                ranges.append((item.start, items[index + 1].start))
+    return sorted(ranges)

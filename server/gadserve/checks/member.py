@@ -1,0 +1,37 @@
+"""`in`: the value is an item or a key of a named set."""
+
+from typing import Any
+
+from gadserve.checks.base import Check, Finding, Sources, comparable, name_of, shown
+from gadserve.constraint import spans
+from gadserve.constraint.json.document import Value
+from gadserve.errors import InvalidConstraint
+
+
+class In(Check):
+    steers = True
+
+    def __init__(self, argument: Any) -> None:
+        self._name = name_of(argument)
+
+    async def prepare(self, sources: Sources) -> None:
+        if not isinstance(sources.named(self._name), list | dict):
+            raise InvalidConstraint(
+                f"context.{self._name} must be a list or an object.", param="context"
+            )
+
+    def spans(self, sources: Sources) -> spans.Spans:
+        return spans.of_items(item for item in sources.named(self._name) if isinstance(item, str))
+
+    def find(self, value: Value, sources: Sources) -> Finding:
+        items, data = sources.named(self._name), value.data
+        if isinstance(items, dict):
+            # Keys are strings in JSON, so an integer id matches its digits.
+            found = type(data) in (str, int) and str(data) in items
+        elif isinstance(data, str):
+            found = data in items
+        else:
+            if (key := ("set", self._name)) not in sources.prepared:
+                sources.prepared[key] = set(map(comparable, items))
+            found = comparable(data) in sources.prepared[key]
+        return Finding(None if found else f"{shown(data)} is not in {self._name}.")

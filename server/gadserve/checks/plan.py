@@ -1,0 +1,181 @@
+"""The checks of one schema, read once and shared by its requests."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from gadserve.checks import custom
+from gadserve.checks.base import Check, Sources
+from gadserve.checks.equals import Equals
+from gadserve.checks.language import Program
+from gadserve.checks.lookup import Lookup
+from gadserve.checks.member import In
+from gadserve.checks.quote import Quote
+from gadserve.checks.rule import Rule
+from gadserve.checks.total import Sum
+from gadserve.constraint.json.lower import site, types_of
+from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
+from gadserve.constraint.json.sorting import Sorted, sort_keywords, where
+from gadserve.constraint.spans import Spans
+from gadserve.errors import InvalidConstraint
+
+_CHECKS: dict[str, type[Check]] = {
+    **{"quote": Quote, "in": In, "lookup": Lookup, "equals": Equals},
+    **{"sum": Sum, "rule": Rule, "language": Program},
+}
+# Under these a subschema is tried, not applied, so a check there would have no clear meaning.
+_UNFOLLOWED = (
+    "not",
+    "if",
+    "contains",
+    "propertyNames",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+)
+_SAME_HOLDER = (*IN_PLACE, "$ref", "items", "prefixItems", "additionalItems")
+
+
+class Policy(BaseModel, frozen=True):
+    on_fail: Literal["drop", "report"] | None = None
+    enforce: Literal["steer", "verify"] | None = None
+
+
+class Attached(NamedTuple):
+    policy: Policy
+    checks: dict[str, Check]
+
+
+class CheckPlan:
+    """`tool` says that the schema is that of a tool's arguments."""
+
+    def __init__(self, source: Sub, tool: bool) -> None:
+        self.schema, self._tool = Schema(source), tool
+        subs = self.schema.subschemas
+        self._parents: dict[int, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
+        for sub in subs:
+            for keyword, child in self.schema.children(sub):
+                self._parents[id(child)].append((keyword, sub))
+        self._checked = [sub for sub in subs if "x-check" in sub]
+        self.attached = {id(sub): self._read(sub) for sub in self._checked}
+        self._refuse_unfollowed()
+        loose = [sub for sub in subs if any(where(word, sub) == "checker" for word in sub)]
+        self.loose = set(map(id, loose))  # The mask may let a violation of these through.
+        self.relevant = self._above([*loose, *self._checked])
+        self.drops = any(map(self.dropping, self._checked))
+        self.reads_root = any(check.reads_root for _, _, check in self.checks())
+        self.steered = self._steered()
+        self._reads: dict[int, frozenset[str] | None] | None = None
+
+    def checks(self) -> Iterator[tuple[dict[str, Any], str, Check]]:
+        for sub in self._checked:
+            yield from ((sub, *named) for named in self.attached[id(sub)].checks.items())
+
+    @property
+    def early(self) -> bool:
+        """Whether a value may fail before the document ends, though the mask let it through."""
+        return bool(self.loose) or any((id(s), n) not in self.steered for s, n, _ in self.checks())
+
+    def dropping(self, sub: Sub) -> bool:
+        return id(sub) in self.attached and self.attached[id(sub)].policy.on_fail == "drop"
+
+    def verifies(self, check: Check, enforce: str | None) -> bool:
+        default = check.verifies or (self._tool and isinstance(check, In))
+        return enforce == "verify" if enforce else default
+
+    async def prepare(self, sources: Sources) -> None:
+        for sub, name, check in self.checks():
+            try:
+                await check.prepare(sources)
+            except InvalidConstraint as fault:
+                at = f"#{self.schema.pointer(sub)}/x-check/{name}"
+                raise InvalidConstraint(f"The check at {at}: {fault}", param=fault.param) from None
+
+    def spans(self, document: int, sources: Sources) -> dict[str, Spans]:
+        return {
+            site(document, self.schema, sub): check.spans(sources)
+            for sub, name, check in self.checks()
+            if (id(sub), name) in self.steered
+        }
+
+    def sorting(self) -> list[Sorted]:
+        return list(sort_keywords(self.schema, self.steered))
+
+    def reads(self, sub: Sub) -> frozenset[str] | None:
+        """Return the siblings that the checks of a property may read. None is all of them."""
+        if self._reads is None:  # Not before `prepare`, which tells a lookup what it reads.
+            self._reads = {}
+            for checked, _, check in self.checks():
+                for key in self._above([checked], _SAME_HOLDER):
+                    known = self._reads.get(key, frozenset())
+                    self._reads[key] = None if None in (known, check.reads) else known | check.reads  # type: ignore[operator]
+        return self._reads.get(id(sub), frozenset())
+
+    def _read(self, sub: dict[str, Any]) -> Attached:
+        name, given = "", sub["x-check"]
+        try:
+            if not isinstance(given, dict):
+                raise ValueError("it must be an object")
+            policy = Policy.model_validate(given)
+            if policy.on_fail == "drop" and "array" not in types_of([sub]):
+                raise ValueError("`on_fail: drop` belongs on an array")
+            terms = {key: given[key] for key in ("sum", "minus", "tolerance") if key in given}
+            checks: dict[str, Check] = {}
+            for name, argument in given.items():
+                if name in _CHECKS:
+                    checks[name] = _CHECKS[name](terms if name == "sum" else argument)
+                elif name in custom.installed():
+                    checks[name] = custom.Custom(custom.installed()[name], argument)
+                elif name not in Policy.model_fields and not (name in terms and "sum" in terms):
+                    known = ", ".join([*_CHECKS, *custom.installed()])
+                    raise ValueError(f"there is no such check. Use one of {known}")
+        except (ValueError, RecursionError) as fault:
+            at = f"#{self.schema.pointer(sub)}/x-check" + (f"/{name}" if name else "")
+            reason = custom.explain(fault) if isinstance(fault, ValueError) else "it is too deep"
+            raise InvalidConstraint(f"The check at {at} is malformed: {reason}.") from None
+        return Attached(policy, checks)
+
+    def _above(self, subs: Iterable[dict[str, Any]], through: tuple[str, ...] = ()) -> set[int]:
+        """Return the ids of the subschemas and of all that apply them."""
+        found = {id(sub) for sub in subs}
+        todo = list(found)
+        while todo:
+            for keyword, parent in self._parents.get(todo.pop(), ()):
+                if id(parent) not in found and (not through or keyword in through):
+                    found.add(id(parent))
+                    todo.append(id(parent))
+        return found
+
+    def _refuse_unfollowed(self) -> None:
+        above = self._above(self._checked)
+        for sub in self.schema.subschemas if self._checked else ():
+            words = [word for word, child in self.schema.children(sub) if id(child) in above]
+            words = [word for word in words if word in _UNFOLLOWED]
+            if words := words + [word for word in ("$dynamicRef", "$recursiveRef") if word in sub]:
+                raise InvalidConstraint(
+                    f"x-check is not followed through {words[0]} at #{self.schema.pointer(sub)}. "
+                    "Put the check on the property or item itself."
+                )
+
+    def _steered(self) -> set[tuple[int, str]]:
+        """A check goes in the mask only if no way to it passes `report` or `verify`."""
+        steered = set()
+        for sub in self._checked:
+            policy, checks = self.attached[id(sub)]
+            above = [
+                self.attached[key].policy for key in self._above([sub]) if key in self.attached
+            ]
+            enforces = (
+                [policy.enforce] if policy.enforce else [p.enforce for p in above if p.enforce]
+            )
+            name = next((name for name, check in checks.items() if check.steers), None)
+            if (
+                name
+                and "string" in types_of([sub])
+                and not {"enum", "const"} & sub.keys()
+                and not any(p.on_fail == "report" for p in above)
+                and not any(self.verifies(checks[name], e) for e in enforces or [None])
+            ):
+                steered.add((id(sub), name))
+        return steered

@@ -1,0 +1,136 @@
+"""Judge the texts that are not one JSON document: programs, tags and tool calls."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gadserve.checks.base import Sources
+from gadserve.checks.gate import JsonReview
+from gadserve.checks.plan import CheckPlan
+from gadserve.checks.review import Failure, Outcome, Violation
+from gadserve.constraint.expr import Flag
+from gadserve.constraint.tracker import State
+from gadserve.languages import Language
+
+ToolParser = Callable[[str], list[tuple[str, str]]]  # From a text to its (name, arguments).
+
+
+async def unchecked(text: bytes, *, final: bool) -> Outcome:
+    """The review of a regex, choice or grammar, where the mask has said all there is to say."""
+    return Outcome(data=text, empty=final and not text)
+
+
+class LanguageReview:
+    def __init__(self, language: Language) -> None:
+        self._language, self._lines = language, 0
+
+    async def __call__(self, text: bytes, *, final: bool) -> Outcome:
+        # A name may turn out undefined only at the end, so a program is held until then.
+        outcome = Outcome(math.inf if final else 0, data=text)
+        if not final and (lines := text.rfind(b"\n") + 1) <= self._lines:
+            return outcome
+        self._lines = len(text) if final else lines
+        program = text[: self._lines].decode(errors="replace")
+        if fault := await self._language.check(program, final=final):
+            reopen, dead = (len(program[:index].encode()) for index in (fault.start, fault.end))
+            dead = len(text) + 1 if final and fault.end >= len(program) else dead
+            outcome.failures.append(Failure(Violation("", "language", fault.message), reopen, dead))
+        return outcome
+
+
+class Embedded(NamedTuple):
+    """A document within a text. Where the text does not hold it as JSON, `text` is given."""
+
+    plan: CheckPlan | None  # None for a call to a tool that does not exist.
+    start: int = 0
+    end: int = 0
+    text: bytes | None = None
+
+
+class EmbeddedReview:
+    """Holds the text, but for leading prose, until every document in it is checked."""
+
+    def __init__(self, find: Callable[[bytes], Iterator[Embedded]], sources: Sources) -> None:
+        self._find, self._sources = find, sources
+
+    async def __call__(self, text: bytes, *, final: bool) -> Outcome:
+        if not final:
+            return Outcome(hold=0)
+        whole, data = Outcome(), []
+        for plan, start, end, own_text in self._find(text):
+            if plan is None:
+                violation = Violation("", "schema", "It is not a whole call to one of the tools.")
+                return Outcome(failures=[Failure(violation, 0, len(text) + 1)])
+            part = await JsonReview(plan, self._sources, start)(own_text or text[:end], final=True)
+            if own_text is not None:  # Its offsets mean nothing in the text.
+                failures = part.failures or [Failure(v, 0, 0) for v in part.dropped]
+                failures = [replace(failure, reopen=0, dead=len(text) + 1) for failure in failures]
+                part = Outcome(
+                    failures=failures, reported=part.reported, spans=part.spans, data=part.data
+                )
+            whole.failures += part.failures
+            whole.reported += part.reported
+            whole.dropped += part.dropped
+            whole.dropped_items += part.dropped_items
+            whole.removed += part.removed
+            whole.spans += part.spans
+            whole.steered |= part.steered
+            whole.evidence |= part.evidence
+            data.append([id(plan), part.data])
+        whole.data = data or text
+        return whole
+
+
+def tagged_documents(start: State, plans: Sequence[CheckPlan], text: bytes) -> Iterator[Embedded]:
+    """Find the documents of a structural tag by the marks that the tracker passes."""
+    state: State | None = start
+    begun: dict[int, int] = {}
+    ends: dict[tuple[int, int], int] = {}  # A number may end at several places: keep the last.
+    for offset in range(len(text) + 1):
+        if state is None:
+            break
+        for mark in sorted(state.marks, key=lambda mark: -mark.flag) if state.flags else ():
+            if mark.flag == Flag.BEGIN:
+                begun[mark.document] = offset
+            elif mark.flag == Flag.END:
+                ends[begun[mark.document], mark.document] = offset
+        state = state.after(text[offset : offset + 1])
+    places = {(begin, end): document for (begin, document), end in reversed(ends.items())}
+    yield from (Embedded(plans[document], *place) for place, document in sorted(places.items()))
+
+
+def tool_documents(
+    parser: ToolParser,
+    tools: Mapping[str, CheckPlan],
+    content: CheckPlan | None,
+    required: bool,
+    text: bytes,
+) -> Iterator[Embedded]:
+    """Find the arguments as vLLM's parser will hand them to the caller."""
+    decoded = text.decode(errors="replace")
+    calls = parser(decoded)
+    if not calls and (required or content):
+        yield Embedded(None if required else content, 0, len(text))
+    offset = 0
+    for name, arguments in calls:
+        if place := _locate(decoded, arguments, offset):
+            start, end = (len(decoded[:index].encode()) for index in place)
+            offset = place[1]
+            yield Embedded(tools.get(name), start, end)
+        else:
+            yield Embedded(tools.get(name), text=arguments.encode() or b"{}")
+
+
+def _locate(text: str, arguments: str, offset: int) -> tuple[int, int] | None:
+    decoder = json.JSONDecoder()
+    for opening in re.compile(r"\{").finditer(text, offset):
+        try:
+            data, end = decoder.raw_decode(text, opening.start())
+            if data == json.loads(arguments):
+                return opening.start(), end
+        except (ValueError, RecursionError):
+            continue
+    return None

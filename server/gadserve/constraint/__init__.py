@@ -1,0 +1,1 @@
+"""From a constraint to an XGrammar grammar, a tracker, and what is left for the checker."""

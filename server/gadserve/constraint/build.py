@@ -1,0 +1,171 @@
+"""Compile a constraint. This may hang or crash, so the server runs it in the sandbox."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import xgrammar as xgr
+
+from gadserve import limits
+from gadserve.constraint import expr as ex
+from gadserve.constraint.ebnf import to_ebnf
+from gadserve.constraint.expand import rule_lengths
+from gadserve.constraint.imported import Untrackable, read_rules
+from gadserve.constraint.json.diagnosis import limit_work, unsatisfiable
+from gadserve.constraint.json.lower import Lowering
+from gadserve.constraint.json.schema import Schema
+from gadserve.constraint.masks import Masker
+from gadserve.constraint.reader import StringRules
+from gadserve.constraint.spans import Spans
+from gadserve.constraint.spec import Built, Program, Spec
+from gadserve.constraint.tracker import Tracker
+from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
+
+_LONGEST_SHORTEST_TEXT = 500_000
+_LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+: ")
+
+
+class Builder:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._compiler = xgr.GrammarCompiler(vocabulary.info, max_threads=1)
+
+    def build(self, spec: Spec) -> Built:
+        try:
+            parsed, grammar = _parse(spec)
+            fewest = self._fewest_tokens(grammar) if grammar else 0
+            compiled = self._compiler.compile_grammar(parsed).serialize_json()
+        except RecursionError:
+            raise LimitExceeded("The constraint nests too deeply. Flatten it.") from None
+        except UnicodeError:
+            raise InvalidConstraint("The constraint holds a lone surrogate. Remove it.") from None
+        except RuntimeError as fault:
+            reason = _LOG_PREFIX.sub("", str(fault).strip())[:500]
+            raise InvalidConstraint(f"The {spec.kind} is malformed: {reason}") from None
+        if len(compiled) > limits.COMPILED_BYTES:
+            raise LimitExceeded(
+                f"The constraint compiles to more than {limits.COMPILED_BYTES} bytes. "
+                "Shorten its counted repeats."
+            )
+        tokens, source = self._vocabulary.tokens, spec.source.encode()
+        named = [token for token in self._vocabulary.special if tokens[token] in source]
+        program = Program(
+            compiled,
+            grammar,
+            loose=bool(grammar and spec.schemas()),
+            special=named if spec.kind in ("structural_tag", "grammar") else [],
+        )
+        return Built(msgspec.msgpack.encode(program), fewest, grammar is not None)
+
+    def admits(
+        self, program: bytes, spans: Mapping[str, Spans], texts: list[bytes]
+    ) -> list[tuple[bool, bool]]:
+        """Say of each text whether it fits the grammar, and whether the mask lets it through."""
+        masker = Masker(program, self._vocabulary)
+        results = []
+        for text in texts:
+            fits = masker.accepts(text)
+            results.append((fits, fits and _obeys_string_rules(masker, spans, text)))
+        return results
+
+    def _fewest_tokens(self, grammar: ex.Grammar) -> int:
+        length = grammar.costs[grammar.root]
+        if length == math.inf:
+            raise Unsatisfiable("No text fits the grammar: a rule never ends. Give it a base case.")
+        if length > _LONGEST_SHORTEST_TEXT:
+            raise LimitExceeded(
+                f"The shortest valid text is longer than {_LONGEST_SHORTEST_TEXT} bytes. "
+                "Lower the constraint's minimums."
+            )
+        tokens = self._vocabulary.spell(Tracker(grammar).start.closing())
+        return int(length) if tokens is None else len(tokens)
+
+
+def _obeys_string_rules(masker: Masker, spans: Mapping[str, Spans], text: bytes) -> bool:
+    rules, cursor = StringRules(masker.slots, spans), masker.start()
+    for piece in re.split(rb'(?=")', text) if masker.slots else ():
+        if cursor is None or not rules.allows(cursor, piece):
+            return False
+        cursor = cursor.advance(piece)
+    return True
+
+
+def _parse(spec: Spec) -> tuple[xgr.Grammar, ex.Grammar | None]:
+    """Return the constraint for XGrammar, and for the tracker."""
+    grammar = ex.Grammar({})
+    if spec.kind == "structural_tag":
+        return _parse_tag(spec, grammar)
+    if spec.kind == "json":
+        grammar.root = _lower(spec, spec.parsed(), grammar, 0)
+    elif spec.kind == "choice":
+        grammar.rules["option"] = ex.literals(spec.parsed())
+        grammar.root, grammar.costs = "option", rule_lengths(grammar.rules)
+    else:
+        if "\0" in spec.source:
+            raise InvalidConstraint(f"The {spec.kind} holds a NUL. Write it as \\x00.")
+        if spec.kind == "regex":
+            parsed = xgr.Grammar.from_regex(spec.source)
+        else:
+            is_ebnf = re.search(r"^\s*[\w.-]+\s*(\[.*\])?\s*::=", spec.source, re.MULTILINE)
+            parsed = (xgr.Grammar.from_ebnf if is_ebnf else xgr.Grammar.from_lark)(spec.source)
+        return parsed, _tracked(parsed, grammar) if spec.tracked else None
+    if grammar.costs[grammar.root] == math.inf:
+        raise Unsatisfiable("`choice` has no options. Give at least one.")
+    return xgr.Grammar.from_ebnf(to_ebnf(grammar, grammar.root)), grammar
+
+
+def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:
+    if not isinstance(source, dict | bool):
+        raise InvalidConstraint("The schema at # must be a JSON object.")
+    schema = Schema(source)
+    limit_work(schema)
+    lowering = Lowering(schema, grammar, document, spec.compact, spec.closed)
+    # Tool arguments are an object even where the schema forgets to say so.
+    implied = spec.tools and (source is True or (source and "type" not in source))
+    root = lowering.run({"type": "object"}) if implied else lowering.run()
+    own = {name: rule for name, rule in grammar.rules.items() if name not in grammar.costs}
+    grammar.costs |= rule_lengths(own)
+    if grammar.costs[root] == math.inf:
+        raise unsatisfiable(schema, lowering.sources, grammar.costs)
+    return root
+
+
+def _tracked(parsed: xgr.Grammar, grammar: ex.Grammar) -> ex.Grammar | None:
+    try:
+        rules, grammar.root = read_rules(parsed)
+    except Untrackable:
+        return None
+    grammar.rules |= rules
+    grammar.costs = rule_lengths(grammar.rules)
+    return grammar
+
+
+def _parse_tag(spec: Spec, grammar: ex.Grammar) -> tuple[xgr.Grammar, ex.Grammar | None]:
+    """Our own rules stand in for the tag's schemas. The tracker finds their places by markers."""
+    roots = [_lower(spec, source, grammar, i) for i, source in enumerate(spec.schemas())]
+
+    def tag_of(ebnfs: list[str]) -> xgr.Grammar:
+        formats = ({"type": "grammar", "grammar": ebnf} for ebnf in ebnfs)
+        return xgr.Grammar.from_structural_tag(spec.tag_with(lambda _: next(formats)))
+
+    ebnfs = [to_ebnf(grammar, root) for root in roots]
+    markers = [f"\ue000{root}" for root in roots]
+    if not _tracked(tag_of([f'root ::= "{marker}"' for marker in markers]), grammar):
+        if roots and not spec.tools:
+            raise InvalidConstraint(
+                "A structural tag cannot mix a json_schema with token formats, max_tokens or "
+                "max_chars. Remove one or the other."
+            )
+        return xgr.Grammar.from_structural_tag(spec.source), None
+    documents: dict[ex.Expr, ex.Expr] = {
+        ex.lit(marker): ex.seq(
+            ex.Mark(ex.Flag.BEGIN.value, i), ex.Ref(root), ex.Mark(ex.Flag.END.value, i)
+        )
+        for i, (marker, root) in enumerate(zip(markers, roots, strict=True))
+    }
+    grammar.rules = {name: documents.get(rule, rule) for name, rule in grammar.rules.items()}
+    grammar.costs = rule_lengths(grammar.rules)
+    return tag_of(ebnfs), grammar

@@ -1,0 +1,1 @@
+"""JSON Schema: reading it, lowering it to a grammar, and scanning its documents."""

@@ -1,0 +1,157 @@
+"""The tokens that may come next: XGrammar's mask, narrowed by the tracker, kept by position."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import xgrammar as xgr
+
+from gadserve.constraint.expr import Flag
+from gadserve.constraint.reader import Cursor, StringRules
+from gadserve.constraint.spec import Program
+from gadserve.constraint.tracker import State, Tracker
+from gadserve.constraint.vocabulary import Bools, Vocabulary
+
+_TRACKER_OBJECT_BYTES = 400
+_MOST_REMEMBERED_BYTES = 64 << 20
+
+
+class Mask(NamedTuple):
+    bits: bytes  # One a token, as XGrammar packs them.
+    size: int
+
+    def allows(self, token: int) -> bool:
+        return bool(self.bits[token >> 3] >> (token & 7) & 1)
+
+
+class Matcher:
+    """XGrammar's matcher for one rollout. It catches up only when a mask is not remembered."""
+
+    def __init__(self, compiled: xgr.CompiledGrammar) -> None:
+        self._matcher = xgr.GrammarMatcher(compiled)
+        self._fed: list[int] = []
+        self._settled = 0
+
+    def seek(self, settled: list[int], guessed: list[int]) -> xgr.GrammarMatcher:
+        """`settled` only ever grows; `guessed` tokens may be taken back."""
+        if taken_back := len(self._fed) - self._settled:
+            self._matcher.rollback(taken_back)
+            del self._fed[self._settled :]
+        for token in settled[self._settled :] + guessed:
+            if not self._matcher.accept_token(token):
+                raise ValueError("XGrammar refuses a token that its mask allowed")
+            self._fed.append(token)
+        self._settled = len(settled)
+        return self._matcher
+
+
+class Masker:
+    """One compiled constraint, shared by all its rollouts."""
+
+    def __init__(self, encoded: bytes, vocabulary: Vocabulary) -> None:
+        program = msgspec.msgpack.decode(encoded, type=Program)
+        self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
+        self.slots = program.grammar.slots if program.grammar else []
+        self.compiled = xgr.CompiledGrammar.deserialize_json(program.compiled, vocabulary.info)
+        self._banned = list(vocabulary.special.difference(program.special))
+        self._bitmask = np.zeros((1, -(-vocabulary.size // 32)), np.int32)
+        self._fixed_bytes = len(encoded)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._tracker = Tracker(self.grammar) if self.grammar else None
+        self._masks: dict[State, Mask] = {}
+        self._distinct: dict[bytes, Mask] = {}
+        self._quoted: dict[State, tuple[list[int], list[int]]] = {}
+        self._closings: dict[State, list[int] | None] = {}
+
+    def memory(self) -> int:
+        tracked = len(self._tracker) * _TRACKER_OBJECT_BYTES if self._tracker else 0
+        return self._fixed_bytes + tracked + len(self._distinct) * self._bitmask.nbytes
+
+    def start(self) -> Cursor | None:
+        if self.memory() > self._fixed_bytes + _MOST_REMEMBERED_BYTES:
+            self._forget()
+        return Cursor.at(self._tracker.start) if self._tracker else None
+
+    def accepts(self, text: bytes) -> bool:
+        """Whether the grammar takes the whole text."""
+        matcher = xgr.GrammarMatcher(self.compiled)
+        if not (matcher.accept_string(text) and matcher.is_completed()):
+            return False
+        state = self._tracker.start.after(text) if self._tracker else None
+        return not self._loose or (state is not None and state.distance == 0)
+
+    def closing(self, state: State) -> list[int] | None:
+        if state not in self._closings:
+            self._closings[state] = self.vocabulary.spell(state.closing())
+        return self._closings[state]
+
+    def mask(
+        self, state: State | None, matcher: Matcher, settled: list[int], guessed: list[int]
+    ) -> Mask:
+        if state is not None and (known := self._masks.get(state)):
+            return known
+        matcher.seek(settled, guessed).fill_next_token_bitmask(self._bitmask)
+        allowed = self.vocabulary.unpack(self._bitmask.tobytes())
+        allowed[self._banned] = False
+        if state is None:
+            return self.of(allowed)
+        if self._loose and not state.flags & Flag.PROSE:
+            self._narrow(allowed, state)
+        mask = self.of(allowed)
+        mask = self._masks[state] = self._distinct.setdefault(mask.bits, mask)
+        return mask
+
+    def of(self, allowed: Bools) -> Mask:
+        return Mask(self.vocabulary.pack(allowed), int(np.count_nonzero(allowed)))
+
+    def ruled(self, mask: Mask, cursor: Cursor, rules: StringRules) -> Mask:
+        """Narrow a position's mask by the rules on the string being written or about to be."""
+        quoted, entering = self._quoted_tokens(mask, cursor.state)
+        binding = rules.binding(cursor)
+        tokens = self.vocabulary.tokens
+        refused = [
+            t for t in (quoted if binding else entering) if not rules.allows(cursor, tokens[t])
+        ]
+        if not binding and not refused:
+            return mask
+        allowed = self.vocabulary.unpack(mask.bits)
+        if binding:
+            allowed &= rules.continuations(cursor, self.vocabulary) | self.vocabulary.has_quote
+        allowed[refused] = False
+        return self.of(allowed)
+
+    def _narrow(self, allowed: Bools, state: State) -> None:
+        vocabulary = self.vocabulary
+        if any(self.slots[slot].free for slot in state.slots):
+            doubtful = allowed & vocabulary.has_quote
+        else:
+            firsts = np.zeros(256, np.bool_)
+            firsts[list(state.next_bytes())] = True
+            doubtful = allowed
+            allowed &= firsts[vocabulary.first_byte]
+        tokens = np.flatnonzero(doubtful).tolist()
+        allowed[[t for t in tokens if state.after(vocabulary.tokens[t]) is None]] = False
+        allowed[list(vocabulary.stops)] = state.distance == 0
+
+    def _quoted_tokens(self, mask: Mask, state: State) -> tuple[list[int], list[int]]:
+        """Return the allowed tokens with a quotation mark, and those that write a ruled string."""
+        if state not in self._quoted:
+            vocabulary = self.vocabulary
+            quoted = np.flatnonzero(vocabulary.unpack(mask.bits) & vocabulary.has_quote).tolist()
+            entering = [t for t in quoted if self._enters(state, vocabulary.tokens[t])]
+            self._quoted[state] = (quoted, entering)
+        return self._quoted[state]
+
+    def _enters(self, state: State, data: bytes) -> bool:
+        left = not state.slots
+        for byte in data[:-1]:
+            state = state.step(byte) or state
+            left |= not state.slots
+            slots = [self.slots[slot] for slot in state.slots]
+            if left and any(s.sites or s.min_length or s.max_length is not None for s in slots):
+                return True
+        return False

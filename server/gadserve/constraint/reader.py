@@ -1,0 +1,133 @@
+"""Follow one text through its grammar, and through the rules on its strings."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gadserve.constraint.expr import Flag, Slot
+from gadserve.constraint.json.document import Document
+from gadserve.constraint.spans import SpanIndex, Spans
+from gadserve.constraint.tracker import State
+from gadserve.constraint.vocabulary import Bools, Vocabulary, count_characters
+
+_KEY, _VALUE, _BEGIN = int(Flag.KEY), int(Flag.VALUE), int(Flag.BEGIN)
+_SHORT = 128  # No token adds more characters than this.
+
+
+class Cursor(NamedTuple):
+    state: State
+    text: bytes = b""
+    opened: int = -1  # Where the body of the string being written starts.
+    crossed: int = 0  # The flags of every position that the last piece went through.
+    in_key: bool = False
+    document: int = 0  # Where the JSON document being written starts.
+
+    @classmethod
+    def at(cls, start: State) -> Cursor:
+        return cls(start, in_key=bool(start.flags & _KEY))
+
+    def advance(self, data: bytes) -> Cursor | None:
+        state, text, opened, _, in_key, document = self
+        crossed = 0
+        for offset, byte in enumerate(data, len(text) + 1):
+            if (following := state.step(byte)) is None:
+                return None
+            state = following
+            if not state.slots:
+                opened = -1
+            elif opened < 0:
+                opened = offset
+            if flags := state.flags:
+                crossed |= flags
+                in_key = bool(flags & _KEY) or (in_key and not flags & _VALUE)
+                document = offset if flags & _BEGIN else document
+        return Cursor(state, text + data, opened, crossed, in_key, document)
+
+
+class StringRules:
+    """Lengths, unrepeated keys, and the request's quotes and sets, for one text."""
+
+    def __init__(self, slots: list[Slot], spans: Mapping[str, Spans]) -> None:
+        self._slots = slots
+        self._indexes = {site: SpanIndex(value) for site, value in spans.items()}
+        self._scanned = (0, b"", Document())
+
+    def index(self, slot: int) -> SpanIndex | None:
+        sites = self._slots[slot].sites
+        return next((self._indexes[site] for site in sites if site in self._indexes), None)
+
+    def steering(self, cursor: Cursor) -> list[SpanIndex]:
+        """Return the spans that bind the string being written, if every reading of it has some."""
+        found = [self.index(slot) for slot in cursor.state.slots] if self._indexes else []
+        return [index for index in found if index] if all(found) else []
+
+    def binding(self, cursor: Cursor) -> bool:
+        """Whether a rule could forbid the next token of the string being written."""
+        for number in cursor.state.slots:
+            slot, size = self._slots[number], len(cursor.text) - cursor.opened
+            near = slot.max_length is not None and size + _SHORT > slot.max_length
+            if not (near or slot.min_length or slot.key or self.index(number)):
+                return False
+        return bool(cursor.state.slots)
+
+    def allows(self, cursor: Cursor, data: bytes) -> bool:
+        """Whether `data` may come next, as far as strings go."""
+        at = cursor
+        for piece in data.replace(b'"', b'\xff"\xff').split(b"\xff"):
+            if (following := at.advance(piece)) is None:
+                return False
+            if at.opened >= 0 > following.opened and not self._holds(cursor, at, closed=True):
+                return False
+            at = following
+        return at.opened < 0 or self._holds(cursor, at, closed=False)
+
+    def continuations(self, cursor: Cursor, vocabulary: Vocabulary) -> Bools:
+        """Return which tokens may go on with the string, for those with no quotation mark."""
+        content, allowed = cursor.text[cursor.opened :], np.zeros(vocabulary.size, np.bool_)
+        for number in cursor.state.slots:
+            fits = np.ones(vocabulary.size, np.bool_)
+            if index := self.index(number):
+                offsets = index.find(content, self.passage(cursor, index))
+                fits[:] = False
+                fits[vocabulary.prefixes(index.data, offsets)] = True
+            if (most := self._slots[number].max_length) is not None:
+                room = min(most - count_characters(content), _SHORT)
+                # Within an escape, a byte goes on with a character that is counted already.
+                escaping = count_characters(content + b"0") == count_characters(content)
+                fits &= vocabulary.characters <= room + escaping
+            allowed |= fits
+        return allowed
+
+    def passage(self, cursor: Cursor, index: SpanIndex) -> str | None:
+        """Return the id of the passage that the model named for a quote, if it did."""
+        named = self._siblings(cursor).get(index.spans.by) if index.spans.by else None
+        return None if named is None else str(named)
+
+    def _holds(self, cursor: Cursor, at: Cursor, closed: bool) -> bool:
+        content = at.text[at.opened :]
+        for number in at.state.slots:
+            slot, index, size = self._slots[number], self.index(number), count_characters(content)
+            if slot.max_length is not None and size > slot.max_length:
+                continue
+            if closed and size < slot.min_length:
+                continue
+            # A quote that has reached its maxLength may end within a word.
+            whole = closed and size != slot.max_length
+            if index and not index.allows(content, self.passage(cursor, index), whole):
+                continue
+            same_string = closed and slot.key and cursor.opened == at.opened
+            if same_string and json.loads(b'"' + content + b'"') in self._siblings(cursor):
+                continue
+            return True
+        return False
+
+    def _siblings(self, cursor: Cursor) -> Mapping[object, object]:
+        start, scanned, document = self._scanned
+        if start != cursor.document or not cursor.text.startswith(scanned):
+            document = Document(cursor.document)
+        self._scanned = (cursor.document, cursor.text, document.feed(cursor.text))
+        return document.open.data if document.open and isinstance(document.open.data, dict) else {}

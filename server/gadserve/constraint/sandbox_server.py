@@ -1,0 +1,84 @@
+"""A process that forks once for each compile, so that a hang or a crash costs one request.
+
+Run by `sandbox.Sandbox`. It reads its vocabulary from standard input and ends when that closes.
+"""
+
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import sys
+from typing import Any
+from unittest.mock import MagicMock
+
+import msgspec
+
+from gadserve import limits
+from gadserve.errors import ApiError
+
+
+def _import_xgrammar_lightly() -> None:
+    """Compiling uses neither torch nor transformers, which would cost 600 MB and a slow fork."""
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    import tvm_ffi  # noqa: F401
+
+    for name in ("torch", "transformers"):
+        sys.modules[name] = MagicMock()
+
+
+def _answer(connection: socket.socket, builder: Any) -> None:
+    from gadserve.constraint.sandbox import Job
+    from gadserve.constraint.spec import Spec
+
+    with open("/proc/self/statm") as statm:
+        cap = int(statm.read().split()[0]) * resource.getpagesize() + limits.COMPILE_MEMORY_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    resource.setrlimit(resource.RLIMIT_CPU, (limits.COMPILE_CPU_SECONDS,) * 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    connection.sendall(os.getpid().to_bytes(4))
+    job: Job = msgspec.msgpack.decode(connection.makefile("rb").read(), type=Job)
+    try:
+        task = job.task
+        done = (
+            builder.build(task)
+            if isinstance(task, Spec)
+            else builder.admits(task, job.spans, job.texts)
+        )
+        reply = (None, done)
+    except ApiError as error:
+        reply = (type(error).__name__, str(error))  # type: ignore[assignment]
+    connection.sendall(msgspec.msgpack.encode(reply))
+
+
+def main(path: str) -> None:
+    _import_xgrammar_lightly()
+    import xgrammar as xgr
+
+    from gadserve.constraint.build import Builder
+    from gadserve.constraint.spec import Spec
+    from gadserve.constraint.vocabulary import Vocabulary
+
+    info, special = msgspec.json.decode(sys.stdin.buffer.readline())
+    builder = Builder(Vocabulary(xgr.TokenizerInfo.deserialize_json(info), special))
+    builder.build(Spec("json", "{}"))  # Every fork inherits XGrammar's masks of the common rules.
+    for ignored in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):  # It must outlast a drain.
+        signal.signal(ignored, signal.SIG_IGN)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path)
+        server.listen(128)
+        print(flush=True)
+        while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
+            with server.accept()[0] as connection:
+                if os.fork() == 0:
+                    try:
+                        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # XGrammar logs its input.
+                        _answer(connection, builder)
+                    finally:
+                        os._exit(0)
+    shutil.rmtree(os.path.dirname(path), ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

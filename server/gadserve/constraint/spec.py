@@ -1,0 +1,95 @@
+"""A constraint as plain data, before and after it is compiled."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from gadserve import limits
+from gadserve.constraint.expr import Grammar
+from gadserve.errors import InvalidConstraint, LimitExceeded
+
+Kind = Literal["json", "regex", "choice", "grammar", "structural_tag"]
+
+
+class Spec(Struct, frozen=True):
+    kind: Kind
+    source: str  # JSON text, but for a regex or a grammar.
+    compact: bool = False  # No white space between JSON tokens.
+    closed: bool = False  # No undeclared keys where a schema is silent on them.
+    tools: bool = False  # The documents are tool calls, which vLLM's parser finds.
+    tracked: bool = True
+
+    def key(self) -> str:
+        try:
+            encoded = msgspec.msgpack.encode(self)
+        except UnicodeEncodeError:
+            raise InvalidConstraint("The constraint holds a lone surrogate. Remove it.") from None
+        if len(encoded) > limits.CONSTRAINT_BYTES:
+            raise LimitExceeded(
+                f"The constraint is larger than {limits.CONSTRAINT_BYTES} bytes. "
+                "Send large sets as `context` with an `in` check."
+            )
+        return hashlib.sha256(encoded).hexdigest()
+
+    def parsed(self) -> Any:
+        try:
+            return json.loads(self.source)
+        except (ValueError, RecursionError) as fault:
+            raise InvalidConstraint(f"The constraint is not JSON: {fault}.") from None
+
+    def schemas(self) -> list[Any]:
+        """Return the JSON Schemas within, in the order that numbers the grammar's documents."""
+        found: list[Any] = [self.parsed()] if self.kind == "json" else []
+        if self.kind == "structural_tag":
+            self.tag_with(lambda schema: found.append(schema))
+        return found
+
+    def tag_with(self, replace: Callable[[Any], Any]) -> Any:
+        """Return the structural tag with each of its JSON Schemas replaced by another format."""
+
+        def rewritten(part: Any) -> Any:
+            if isinstance(part, list):
+                return [rewritten(item) for item in part]
+            if not isinstance(part, dict):
+                return part
+            if "json_schema" not in part:
+                return {key: rewritten(value) for key, value in part.items()}
+            if part.get("type") == "json_schema" and part.get("style", "json") == "json":
+                return replace(part["json_schema"])
+            if not self.tools and '"x-check"' in json.dumps(part):
+                raise InvalidConstraint("x-check in a structural tag needs the `json` style.")
+            return part
+
+        tag = self.parsed()
+        if isinstance(tag, dict) and "structures" in tag:
+            tags = [
+                {
+                    "type": "tag",
+                    "begin": item["begin"],
+                    "content": {"type": "json_schema", "json_schema": item.get("schema") or True},
+                    "end": item["end"],
+                }
+                for item in tag["structures"]
+            ]
+            form = {"type": "triggered_tags", "triggers": tag.get("triggers"), "tags": tags}
+            tag = {"type": "structural_tag", "format": form}
+        return rewritten(tag)
+
+
+class Program(Struct):
+    """All that the engine needs to mask a rollout."""
+
+    compiled: str  # XGrammar's serialised grammar.
+    grammar: Grammar | None  # None where there is no tracker.
+    loose: bool  # XGrammar's masks admit too much, and the tracker narrows them.
+    special: list[int]  # The special tokens that the grammar names.
+
+
+class Built(Struct):
+    program: bytes  # An encoded Program. The gateway passes it on unread.
+    fewest_tokens: int
+    tracked: bool

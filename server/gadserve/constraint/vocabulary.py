@@ -1,0 +1,117 @@
+"""The model's tokens as bytes, with the look-ups that masks and closings need."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import xgrammar as xgr
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.integer]
+_LONGEST_SPELLING = 24
+_ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+
+def count_characters(raw: bytes) -> int:
+    """Count the characters that the body of a JSON string starts, whole or not."""
+    return len(
+        (_ESCAPE.sub(b"x", raw) if b"\\" in raw else raw).translate(None, _CONTINUATION_BYTES)
+    )
+
+
+class Vocabulary:
+    def __init__(self, info: xgr.TokenizerInfo, special: Iterable[int] = ()) -> None:
+        self.info = info
+        self.tokens: list[bytes] = info.decoded_vocab
+        self.size: int = info.vocab_size
+        self.stops = frozenset(info.stop_token_ids)
+        # XGrammar takes most special tokens for text, but a model's template markup is not text.
+        self.special = frozenset(token for token in special if token < self.size) - self.stops
+        unusable = self.special | self.stops
+        self.ids = {data: i for i, data in enumerate(self.tokens) if data and i not in unusable}
+
+    @classmethod
+    def of_bytes(cls) -> Vocabulary:
+        """One token a byte: enough to test texts when there is no model."""
+        tokens = [bytes([byte]) for byte in range(256)] + [b"<end>"]
+        return cls(xgr.TokenizerInfo(tokens, stop_token_ids=[256]))
+
+    def text(self, tokens: Iterable[int]) -> bytes:
+        return b"".join(self.tokens[token] for token in tokens if token not in self.stops)
+
+    def longest(self, data: bytes) -> int | None:
+        """Return the longest token that `data` starts with."""
+        sizes = range(min(len(data), _LONGEST_SPELLING), 0, -1)
+        return next((self.ids[data[:size]] for size in sizes if data[:size] in self.ids), None)
+
+    def spell(self, data: bytes) -> list[int] | None:
+        """Return the fewest tokens that write `data`."""
+        best = {len(data): (0, 0)}  # From an offset: the tokens needed, and where the first ends.
+        for start in reversed(range(len(data))):
+            ends = range(start + 1, min(start + _LONGEST_SPELLING, len(data)) + 1)
+            ways = [(best[e][0] + 1, -e) for e in ends if e in best and data[start:e] in self.ids]
+            if ways:
+                count, negated_end = min(ways)
+                best[start] = (count, -negated_end)
+        tokens, start = [], 0
+        while start < len(data) and start in best:
+            tokens.append(self.ids[data[start : best[start][1]]])
+            start = best[start][1]
+        return tokens if start == len(data) else None
+
+    def unpack(self, bits: bytes) -> Bools:
+        packed = np.frombuffer(bits, np.uint8)
+        return np.unpackbits(packed, count=self.size, bitorder="little").view(np.bool_)
+
+    def pack(self, allowed: Bools) -> bytes:
+        return (
+            np.packbits(allowed, bitorder="little").tobytes().ljust(-(-self.size // 32) * 4, b"\0")
+        )
+
+    @cached_property
+    def first_byte(self) -> Ints:
+        return np.array([data[0] if data else 0 for data in self.tokens], np.uint8)
+
+    @cached_property
+    def has_quote(self) -> Bools:
+        return np.array([b'"' in data for data in self.tokens])
+
+    @cached_property
+    def characters(self) -> Ints:
+        """How many characters each token adds to a JSON string."""
+        return np.array([count_characters(data) for data in self.tokens], np.int16)
+
+    def prefixes(self, data: NDArray[np.uint8], starts: Ints) -> Ints:
+        """Return the tokens that stand in `data` at any of `starts`. `data` must end in 0xFF."""
+        edges, children, token_at = self.trie
+        nodes, found = np.zeros(len(starts), np.int64), []
+        while len(starts):
+            keys = nodes * 256 + data[starts]
+            where = np.minimum(np.searchsorted(edges, keys), len(edges) - 1)
+            goes_on = edges[where] == keys
+            nodes, starts = children[where[goes_on]].astype(np.int64), starts[goes_on] + 1
+            found.append(token_at[nodes])
+        tokens = np.concatenate(found) if found else np.zeros(0, np.int32)
+        return tokens[tokens >= 0]
+
+    @cached_property
+    def trie(self) -> tuple[Ints, Ints, Ints]:
+        """The sorted edges, as node * 256 + byte; the child of each; the token of each node."""
+        edges: dict[int, int] = {}
+        token_at = [-1]
+        for data, token in self.ids.items():
+            if 0xFF not in data:
+                node = 0
+                for byte in data:
+                    node = edges.setdefault(node * 256 + byte, len(token_at))
+                    if node == len(token_at):
+                        token_at.append(-1)
+                token_at[node] = token
+        keys, children = np.array(list(edges)), np.array(list(edges.values()), np.int32)
+        order = np.argsort(keys)
+        return keys[order], children[order], np.array(token_at, np.int32)

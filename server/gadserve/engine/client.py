@@ -1,0 +1,245 @@
+"""vLLM's `generate`, for constrained requests. Every route that generates comes through here."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm.reasoning import ReasoningParserManager
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+from gadserve import limits, metrics
+from gadserve.answer.choices import Answering, verification
+from gadserve.answer.constraints import Constraints
+from gadserve.answer.options import Defaults
+from gadserve.answer.tally import Tally
+from gadserve.answer.task import Ask, Task
+from gadserve.checks.review import Outcome
+from gadserve.engine.adapter import around
+from gadserve.engine.link import EngineRollouts, Link
+from gadserve.engine.outputs import Outputs
+from gadserve.engine.params import refuse_unsupported, settings_of, spec_of
+from gadserve.engine.thinking import EngineModel
+from gadserve.engine.wire import KEY
+from gadserve.errors import ApiError, LimitExceeded, Unavailable
+
+
+@dataclass
+class Call:
+    """What a route tells us of its request, and what we tell the route."""
+
+    ask: Ask = field(default_factory=Ask)
+    streams: bool = False  # Then an error ends the outputs quietly, and the route reports it.
+    content: Callable[[str], str] = str  # From a stock output to the text that was constrained.
+    choices: int = 0
+    started: bool = False  # The request is known to be sound.
+    error: ApiError | None = None
+    reports: dict[int, dict[str, Any]] = field(default_factory=dict)
+    cut: set[int] = field(default_factory=set)  # The choices that ran out of tokens.
+    scratchpads: list[tuple[int, dict[int, str]]] = field(default_factory=list)
+
+    def take_scratchpads(self) -> dict[int, str]:
+        return {first + i: pads.pop(i) for first, pads in self.scratchpads for i in list(pads)}
+
+
+current_call: ContextVar[Call | None] = ContextVar("gadserve_call", default=None)
+
+
+class Client:
+    def __init__(
+        self, engine: Any, link: Link, constraints: Constraints, defaults: Defaults
+    ) -> None:
+        self._engine, self._link, self._constraints, self._defaults = (
+            engine,
+            link,
+            constraints,
+            defaults,
+        )
+        self._active, self._draining = 0, False
+        around(engine, "generate", self._generate)
+        around(engine, "shutdown", self._drain)
+
+    def _generate(
+        self,
+        generate: Callable[..., Any],
+        prompt: Any,
+        sampling_params: SamplingParams,
+        request_id: str,
+        **arguments: Any,
+    ) -> Any:
+        params, call = sampling_params, current_call.get()
+        if params.extra_args and KEY in params.extra_args:
+            raise ApiError(f"vllm_xargs.{KEY} is reserved. Remove it.", param="vllm_xargs")
+        constrained = (
+            params.structured_outputs and not params.structured_outputs.all_constraints_none()
+        )
+        if not constrained and not (call and call.ask.tools):
+            if call:
+                call.started = True
+            return generate(prompt, params, request_id, **arguments)
+        call = call or Call(Ask(label=metrics.label("unnamed")))
+        first, call.choices = call.choices, call.choices + params.n
+        if self._defaults.observe:
+            call.started = True
+            return self._observe(
+                call, first, generate(prompt, params, request_id, **arguments), params, request_id
+            )
+        return self._answer(call, first, prompt, params, request_id, arguments)
+
+    async def _answer(
+        self,
+        call: Call,
+        first: int,
+        prompt: Any,
+        params: SamplingParams,
+        request_id: str,
+        arguments: dict[str, Any],
+    ) -> AsyncGenerator[Any]:
+        tally = Tally(call.ask.label, request_id)
+        self._active += 1
+        try:
+            with tally.request(), self._link.engine(arguments.get("data_parallel_rank")) as rank:
+                arguments["data_parallel_rank"] = rank
+                answering, outputs = await self._prepare(
+                    call, prompt, params, request_id, arguments, tally
+                )
+                call.scratchpads.append((first, outputs.scratchpads))
+                streams = params.output_kind == RequestOutputKind.DELTA
+                work = asyncio.create_task(
+                    answering.choices(params.n, outputs.send if streams else None)
+                )
+                work.add_done_callback(lambda _: outputs.queue.put_nowait(None))
+                try:
+                    if call.streams and not params.prompt_logprobs:  # Opens the stream.
+                        yield outputs.output([outputs.piece(0, b"", [], [])], finished=False)
+                    while piece := await outputs.queue.get():
+                        yield outputs.output([piece], finished=False)
+                    choices = await work
+                finally:
+                    work.cancel()
+                pieces = [await outputs.last_piece(*numbered) for numbered in enumerate(choices)]
+                for piece, choice in zip(pieces, choices, strict=True):
+                    call.reports[first + piece.index] = choice.report
+                    if piece.finish_reason == "length":
+                        call.cut.add(first + piece.index)
+            yield outputs.output(pieces, finished=True)
+        except ApiError as error:
+            call.error = error
+            if not call.streams:
+                raise
+        finally:
+            self._active -= 1
+
+    async def _prepare(
+        self,
+        call: Call,
+        prompt: Any,
+        params: SamplingParams,
+        request_id: str,
+        arguments: dict[str, Any],
+        tally: Tally,
+    ) -> tuple[Answering, Outputs]:
+        if self._draining:
+            raise Unavailable("The server is shutting down. Send the request again.")
+        ask, config = call.ask, self._engine.vllm_config
+        refuse_unsupported(prompt, params)
+        if params.n * ask.options.alignment.votes > limits.DRAWS:
+            raise LimitExceeded(f"n times votes may be at most {limits.DRAWS}.", param="n")
+        task = await Task.prepare(
+            ask, spec_of(params.structured_outputs, ask, config), self._constraints
+        )
+        built, room = (
+            task.constraint.built,
+            config.model_config.max_model_len - len(prompt["prompt_token_ids"]),
+        )
+        lora = arguments.get("lora_request")
+        scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
+        settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
+        reasoner = self._reasoner(prompt["prompt_token_ids"], arguments)
+        rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built.program)
+        outputs = Outputs(rollouts, settings)
+        model = EngineModel(
+            *(rollouts, self._engine.renderer.tokenizer, reasoner, ask.options.scratchpad),
+            *(settings.max_tokens, room, built.fewest_tokens, outputs.send_thought),
+        )
+        answering = Answering(task, model, settings, self._defaults, tally, params.seed)
+        call.started = True
+        return answering, outputs
+
+    def _reasoner(self, prompt: list[int], arguments: dict[str, Any]) -> Any:
+        """Return vLLM's reasoning parser, if the model reasons before it answers."""
+        ended, kwargs = (
+            arguments.pop("reasoning_ended", None),
+            arguments.pop("reasoning_parser_kwargs", None),
+        )
+        name = self._engine.vllm_config.structured_outputs_config.reasoning_parser
+        if ended or not name or kwargs is None:
+            return None
+        reasoner = ReasoningParserManager.get_reasoning_parser(name)(
+            self._engine.renderer.tokenizer, **kwargs
+        )
+        return None if ended is None and reasoner.is_reasoning_end(prompt) else reasoner
+
+    async def _observe(
+        self,
+        call: Call,
+        first: int,
+        stock: AsyncGenerator[Any],
+        params: SamplingParams,
+        request_id: str,
+    ) -> AsyncGenerator[Any]:
+        """Pass vLLM's own answer on unchanged, and count it."""
+        tally, texts = Tally(call.ask.label, request_id), dict[int, str]()
+        with tally.request():
+            async with aclosing(stock) as outputs:
+                async for output in outputs:
+                    for piece in output.outputs:
+                        before = (
+                            texts.get(piece.index, "")
+                            if params.output_kind == RequestOutputKind.DELTA
+                            else ""
+                        )
+                        texts[piece.index] = before + piece.text
+                        if piece.finish_reason:
+                            call.reports[first + piece.index] = await self._judge(
+                                call, params, texts[piece.index], tally
+                            )
+                            tally.outcome = "length" if piece.finish_reason == "length" else "ok"
+                    if not output.finished:
+                        yield output
+        yield output
+
+    async def _judge(
+        self, call: Call, params: SamplingParams, text: str, tally: Tally
+    ) -> dict[str, Any]:
+        try:
+            spec = spec_of(params.structured_outputs, call.ask, self._engine.vllm_config)
+            task = await Task.prepare(call.ask, spec, self._constraints)
+            outcome = await task.review()(
+                (text if call.ask.tools else call.content(text)).encode(), final=True
+            )
+        except ApiError as error:
+            return {"verification": verification(Outcome(), 1, [], [f"Not checked: {error}"])}
+        tally.candidate(outcome, 1)
+        tally.answer(Outcome(empty=outcome.empty), exact=False)
+        shipped = Outcome(failures=outcome.failures, reported=[*outcome.reported, *outcome.dropped])
+        shipped.spans = [] if outcome.dropped else outcome.spans
+        return {"verification": verification(shipped, 1, [], task.warnings(outcome.spans))}
+
+    def _drain(self, shutdown: Callable[..., None], timeout: float | None = None) -> None:
+        """A draining engine takes no new rollouts, so let running searches end first."""
+        self._draining, deadline = True, time.monotonic() + (timeout or 0)
+        while self._active and time.monotonic() < deadline and not _in_event_loop():
+            time.sleep(0.05)
+        shutdown(timeout=timeout and max(deadline - time.monotonic(), 1))
+
+
+def _in_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

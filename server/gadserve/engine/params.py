@@ -1,0 +1,93 @@
+"""Read vLLM's sampling parameters. Each is honoured, or refused by name."""
+
+import json
+from typing import Any
+
+from vllm.config import VllmConfig
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+
+from gadserve.answer.task import Ask
+from gadserve.constraint.spec import Kind, Spec
+from gadserve.errors import ApiError, InvalidConstraint
+from gadserve.rollout.messages import Settings
+from gadserve.sampler.rows import Shaping
+
+# For tools whose parser has no grammar: the calls are only checked.
+_ANY_TEXT = json.dumps({"type": "structural_tag", "format": {"type": "any_text"}})
+
+
+def source_of(given: StructuredOutputsParams | None) -> tuple[Kind, str]:
+    if given is None or given.all_constraints_none():
+        return "structural_tag", _ANY_TEXT
+    if given.json is not None:
+        return "json", given.json if isinstance(given.json, str) else json.dumps(given.json)
+    if given.choice is not None:
+        return "choice", json.dumps(given.choice)
+    if given.regex is not None:
+        return "regex", given.regex
+    if given.grammar is not None:
+        return "grammar", given.grammar
+    if given.structural_tag is not None:
+        return "structural_tag", given.structural_tag
+    if not given.json_object:
+        raise InvalidConstraint(
+            "json_object: false is no constraint. Remove it.", param="structured_outputs"
+        )
+    return "json", '{"type": "object"}'
+
+
+def spec_of(given: StructuredOutputsParams | None, ask: Ask, config: VllmConfig) -> Spec:
+    if given and given.whitespace_pattern:
+        raise ApiError(
+            "whitespace_pattern is not supported. Use disable_any_whitespace, or leave it out.",
+            param="structured_outputs.whitespace_pattern",
+        )
+    switches = [config.structured_outputs_config, *([given] if given else [])]
+    compact = any(each.disable_any_whitespace for each in switches)
+    return Spec(
+        *source_of(given),
+        compact=compact or bool(given and given.whitespace_pattern == ""),
+        closed=bool(ask.tools) or any(each.disable_additional_properties for each in switches),
+        tools=bool(ask.tools),
+        # A language's positions rarely repeat, so it is tracked only where the guard needs it.
+        tracked=not ask.language or ask.options.on_length == "close",
+    )
+
+
+def refuse_unsupported(prompt: Any, params: SamplingParams) -> None:
+    extra = params.extra_args or {}
+    for name, given in (
+        ("ignore_eos", params.ignore_eos),
+        ("repetition_detection", params.repetition_detection),
+        ("watermarking", params.watermarking),
+        ("kv_transfer_params", extra.get("kv_transfer_params")),
+        (
+            "prompt_embeds",
+            not isinstance(prompt, dict) or prompt.get("type") not in ("token", "multimodal"),
+        ),
+    ):
+        if given:
+            raise ApiError(f"{name} cannot be used with a constraint. Remove it.", param=name)
+
+
+def settings_of(
+    params: SamplingParams, grammar: str, room: int, scope: str, drafts: bool
+) -> Settings:
+    # vLLM applies these to one row a request, so a draft's rows would go without.
+    one_row = params.logit_bias or params.bad_words or params.allowed_token_ids or params.extra_args
+    return Settings(
+        grammar,
+        max_tokens=min(params.max_tokens or room, room),
+        temperature=params.temperature,
+        shaping=Shaping(
+            *(max(params.top_k, 0), params.top_p, params.min_p),
+            *(params.repetition_penalty, params.presence_penalty, params.frequency_penalty),
+        ),
+        min_tokens=params.min_tokens,
+        stop=tuple(params.stop or ()),
+        stop_tokens=tuple(params.stop_token_ids or ()),
+        keep_stop=params.include_stop_str_in_output,
+        scope=scope,
+        drafts=drafts and not one_row and params.num_logprobs is None,
+        live=params.output_kind == RequestOutputKind.DELTA,
+    )

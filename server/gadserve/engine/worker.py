@@ -1,0 +1,26 @@
+"""The worker's side: put the sampler into whichever model runner it has."""
+
+import os
+from typing import Any
+
+from vllm.utils.import_utils import resolve_obj_by_qualname
+
+from gadserve.engine.wire import OWN_EXTENSION
+
+_own = os.environ.get(OWN_EXTENSION)
+_Base: Any = resolve_obj_by_qualname(_own) if _own else object
+
+
+class Extension(_Base):  # type: ignore[misc]
+    def gadserve_install(self) -> None:
+        """Each API process calls this before it serves."""
+        runner = self.model_runner
+        if not hasattr(runner, "gadserve"):
+            if self.vllm_config.use_v2_model_runner:
+                from gadserve.engine.runner_v2 import V2Adapter
+
+                runner.gadserve = V2Adapter(runner)
+            else:
+                from gadserve.engine.runner_v1 import V1Adapter
+
+                runner.gadserve = V1Adapter(runner)

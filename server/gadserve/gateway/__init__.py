@@ -1,0 +1,1 @@
+"""Our request fields, errors and response objects, on vLLM's own FastAPI app."""

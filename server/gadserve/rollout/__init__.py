@@ -1,0 +1,1 @@
+"""One pass of the model under the grammar, as the engine runs it. No vLLM here."""

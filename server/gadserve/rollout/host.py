@@ -1,0 +1,151 @@
+"""All the rollouts of one engine, with the grammars, values and masks that they share."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from gadserve import limits
+from gadserve.constraint.masks import Mask, Masker
+from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.rollout.drafts import Habits
+from gadserve.rollout.messages import End, Ending, Order, Report
+from gadserve.rollout.rollout import Rollout
+from gadserve.rollout.values import Values
+from gadserve.sampler.rows import Drawn, Row
+
+logger = logging.getLogger("vllm.gadserve")
+
+LONGEST_DRAFT = 31
+_DRAFTS_A_STEP = 512
+_SCOPES = 16
+_VALUE_BYTES = 4000  # For a position.
+
+
+def pool_size(most_requests: int) -> int:
+    """Room for every row of a step and its probe."""
+    return 2 * (most_requests + _DRAFTS_A_STEP)
+
+
+class Entry(NamedTuple):
+    """One request's part of a step."""
+
+    draft: list[int]
+    offsets: list[int]  # For each row, how many of the draft's tokens come before it.
+    rows: list[Row]
+
+
+class Plan(NamedTuple):
+    entries: dict[str, Entry]
+    uploads: list[tuple[int, bytes]]
+
+
+@dataclass
+class _Loaded:
+    masker: Future[Masker]
+    size: int
+    values: LRUCache[str, Values] = field(default_factory=lambda: LRUCache(_SCOPES))
+
+    def memory(self) -> int:
+        ready = self.masker.done() and not self.masker.exception()
+        size = self.masker.result().memory() if ready else self.size
+        return min(size + _VALUE_BYTES * sum(map(len, self.values.values())), limits.CACHE_BYTES)
+
+
+class Host:
+    """No method raises for a fault in one rollout: that would stop the engine for everyone."""
+
+    def __init__(self, vocabulary: Vocabulary, most_requests: int) -> None:
+        self._vocabulary, self._capacity = vocabulary, pool_size(most_requests)
+        self._loader = ThreadPoolExecutor(2, "gadserve-load")
+        self._loader.submit(lambda: (vocabulary.trie, vocabulary.characters, vocabulary.has_quote))
+        self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
+        self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
+        self._pool: OrderedDict[bytes, int] = OrderedDict()
+        self._uploads: list[tuple[int, bytes]] = []
+        self._waiting: dict[str, tuple[Order, list[int], _Loaded]] = {}
+        self._ended: dict[str, End] = {}
+        self.running: dict[str, Rollout] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.running or key in self._waiting or key in self._ended
+
+    def __len__(self) -> int:
+        return len(self.running) + len(self._waiting) + len(self._ended)
+
+    def add(self, key: str, order: Order, prompt: list[int]) -> None:
+        loaded = self._grammars.get(order.settings.grammar)
+        if loaded is None and order.program:
+            loading = self._loader.submit(Masker, order.program, self._vocabulary)
+            loaded = _Loaded(loading, len(order.program))
+        if loaded is None:
+            self._ended[key] = End.MISSING
+        else:
+            self._grammars[order.settings.grammar] = loaded  # Also measures it anew.
+            self._waiting[key] = (order, prompt, loaded)
+
+    def ready(self, key: str) -> bool:
+        """Whether the request may be scheduled. Its grammar loads off the engine's step."""
+        if key in self._waiting and self._waiting[key][2].masker.done():
+            order, prompt, loaded = self._waiting.pop(key)
+            with self._contained(key):
+                values, habits = None, Habits()
+                if (scope := order.settings.scope) is not None:
+                    values = loaded.values.setdefault(scope, Values())
+                    values.learn(order.lessons)
+                    habits = self._habits.setdefault(scope, habits)
+                self.running[key] = Rollout(order, loaded.masker.result(), values, habits, prompt)
+        return key not in self._waiting
+
+    def remove(self, key: str) -> None:
+        for held in (self.running, self._waiting, self._ended):
+            held.pop(key, None)
+
+    def drafts(self, keys: Sequence[str], least_chance: float) -> dict[str, list[int]]:
+        drafts, room = {}, _DRAFTS_A_STEP
+        for key in filter(self.running.__contains__, keys):
+            with self._contained(key):
+                drafts[key] = self.running[key].draft(least_chance, min(LONGEST_DRAFT, room))
+                room -= len(drafts[key])
+        return drafts
+
+    def plan(self, drafts: Mapping[str, list[int]]) -> Plan:
+        """Return the rows for the requests that draw in this step, given their drafts."""
+        entries = {}
+        for key in filter(self.running.__contains__, drafts):
+            with self._contained(key):
+                offsets, rows = zip(*self.running[key].rows(drafts[key], self._pooled), strict=True)
+                entries[key] = Entry(drafts[key], list(offsets), list(rows))
+        uploads, self._uploads = self._uploads, []
+        return Plan(entries, uploads)
+
+    def absorb(self, key: str, count: int, results: Sequence[Drawn]) -> tuple[int, Report | None]:
+        """Take in a request's new tokens. Return how many it used, and anything to report."""
+        if key in self.running:
+            with self._contained(key):
+                return self.running[key].absorb(count, results), self.running[key].report()
+        return count, Report([], Ending(self._ended[key]))
+
+    def _pooled(self, mask: Mask) -> int:
+        """Return the mask's place on the device. Only one that is not there yet is sent."""
+        if mask.bits in self._pool:
+            self._pool.move_to_end(mask.bits)
+        else:
+            full = len(self._pool) == self._capacity
+            self._pool[mask.bits] = self._pool.popitem(last=False)[1] if full else len(self._pool)
+            self._uploads.append((self._pool[mask.bits], mask.bits))
+        return self._pool[mask.bits]
+
+    @contextmanager
+    def _contained(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            logger.exception("Rollout %s failed.", key)
+            self.running.pop(key, None)
+            self._ended[key] = End.FAILED

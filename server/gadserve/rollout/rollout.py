@@ -1,0 +1,211 @@
+"""One rollout: the rows that it asks of the sampler, and what it makes of the draws."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+
+import numpy as np
+
+from gadserve.constraint.expr import Flag
+from gadserve.constraint.masks import Mask, Masker
+from gadserve.constraint.reader import Cursor
+from gadserve.rollout.drafts import Drafter, Guess, Habits
+from gadserve.rollout.endings import ending_after
+from gadserve.rollout.messages import End, Ending, Order, Report, Step
+from gadserve.rollout.trial import Trial
+from gadserve.rollout.values import NO_VALUES, Table, Values
+from gadserve.rollout.walk import Place, Walk
+from gadserve.sampler.rows import Drawn, Row, Shaping
+
+_OPEN, _PROSE, _SEAM = int(Flag.OPEN), int(Flag.PROSE), int(Flag.KEY | Flag.VALUE)
+_NO_REGRET = -1e-6
+
+
+class Rollout:
+    def __init__(
+        self, order: Order, masker: Masker, values: Values | None, habits: Habits, prompt: list[int]
+    ) -> None:
+        self.settings, self._start, self._values = order.settings, order.start, values
+        self._walk = Walk(masker, self.settings, self._start.prefix)
+        # Two streams: the token at each depth has its own number, however far drafts look ahead.
+        self._random, self._uniforms = Random(self._start.seed), list[float]()
+        self._trial = Trial(self.settings, self._start, Random(self._random.random()))
+        learn = self.settings.scope is not None
+        self._drafter = Drafter(masker.vocabulary, self._walk.rules, habits, prompt, learn)
+        self._seen = Counter(dict.fromkeys(prompt, 0)) if self.settings.shaping.penalises else None
+        if self._seen is not None:
+            self._seen.update(self._start.prefix)
+        # While a greedy answer has cost no regret, nothing may steer it.
+        self._pristine = self._start.pristine and not self.settings.temperature
+        self._places: list[Place] = []
+        self._guesses: list[Guess | None] = []
+        self._tables: list[Table] = []
+        self._steps: list[Step] = []
+        self._mask_seconds = 0.0
+        self.ending: Ending | None = None
+
+    def draft(self, least_chance: float, longest: int) -> list[int]:
+        """Return the tokens worth scoring together with the next draw."""
+        walk, chance, draft = self._walk, 1.0, list[int]()
+        self._places, self._guesses = [], []
+        longest = min(longest, self.settings.max_tokens - len(walk.tokens) - 1)
+        cursor = walk.cursor
+        while cursor and self.settings.drafts and len(draft) < longest:
+            place = self._look(cursor, draft)
+            guess = self._drafter.guess(cursor, place.mask, (walk.tokens[-3:] + draft)[-3:])
+            self._guesses.append(guess)
+            if not guess or (chance := chance * guess.chance) < least_chance:
+                break
+            cursor = cursor.advance(walk.vocabulary.tokens[guess.token])
+            if not cursor or walk.ends(guess.token, place) or self._finished(cursor):
+                break
+            draft.append(guess.token)
+        return draft
+
+    def rows(self, draft: list[int], pool: Callable[[Mask], int]) -> Iterator[tuple[int, Row]]:
+        """Yield each row with its offset in the draft. Where a check narrows the mask, a probe
+        of the grammar's own mask comes first."""
+        settings, walk, self._tables = self.settings, self._walk, []
+        for offset in range(len(draft) + 1):
+            if offset == len(self._places):
+                cursor = walk.cursor and walk.cursor.advance(walk.vocabulary.text(draft[:offset]))
+                self._look(cursor, draft[:offset])
+            place, made = self._places[offset], len(walk.tokens) - len(self._start.prefix) + offset
+            while len(self._uniforms) <= made:
+                self._uniforms.append(self._random.random())
+            self._tables.append(table := self._table(place, first=not made))
+            shaping = settings.shaping if settings.shaping != Shaping() else None
+            seen, counts = self._penalised(draft[:offset])
+            row = Row(
+                0, settings.temperature, self._uniforms[made], 0, b"", b"", shaping, seen, counts
+            )
+            if place.unchecked:
+                yield offset, row._replace(mask=pool(place.unchecked))
+            yield (
+                offset,
+                row._replace(mask=pool(place.mask), tokens=table.tokens, values=table.values),
+            )
+
+    def absorb(self, count: int, results: Sequence[Drawn]) -> int:
+        """Take in the first `count` draws. Return how many were used before the rollout ended."""
+        remaining = iter(results)
+        for used, (place, table) in enumerate(
+            zip(self._places[:count], self._tables, strict=False), 1
+        ):
+            probe = next(remaining) if place.unchecked else None
+            drawn = next(remaining)
+            if place.cursor and self.settings.drafts:
+                guess = self._guesses[used - 1] if used <= len(self._guesses) else None
+                self._drafter.observe(place.cursor, place.mask, guess, int(drawn.token))
+            self.ending = self._step(place, table, drawn, probe)
+            if self.ending:
+                count = used
+                break
+        self._places, self._guesses = [], []
+        return count
+
+    def report(self) -> Report | None:
+        if not (self.ending or (self.settings.live and self._steps)):
+            return None
+        if self.ending:
+            self.ending.mask_seconds = self._mask_seconds
+        steps, self._steps = self._steps, []
+        return Report(steps, self.ending)
+
+    def _look(self, cursor: Cursor | None, guessed: list[int]) -> Place:
+        began = time.perf_counter()
+        place = self._walk.place(cursor, guessed)
+        if script := self._start.script:
+            token = script[len(self._walk.tokens) - len(self._start.prefix)]
+            only = self._walk.masker.of(np.arange(self._walk.vocabulary.size) == token)
+            place = Place(cursor, only, None, True, 0)
+        self._places.append(place)
+        self._mask_seconds += time.perf_counter() - began
+        return place
+
+    def _table(self, place: Place, first: bool) -> Table:
+        table, beta, cursor = NO_VALUES, self.settings.beta, place.cursor
+        if self._values and place.position and beta and not self._pristine:
+            whole = cursor and not self.settings.field_cuts
+            table = self._values.table(
+                place.position,
+                beta,
+                lambda: self._walk.distances(cursor.state, place.mask) if cursor and whole else {},
+            )
+        if first and self._start.banned:
+            return Table.of(table.by_token | dict.fromkeys(self._start.banned, -math.inf))
+        return table
+
+    def _penalised(self, guessed: list[int]) -> tuple[bytes, bytes]:
+        if self._seen is None:
+            return b"", b""
+        self._seen.update(guessed)
+        pair = (np.fromiter(side, np.int32).tobytes() for side in (self._seen, self._seen.values()))
+        seen, counts = pair
+        for token in guessed:
+            self._seen[token] -= 1
+        return seen, counts
+
+    def _finished(self, cursor: Cursor) -> bool:
+        """Where fields are settled one by one, a closed document has no need of the end token."""
+        return self.settings.field_cuts and cursor.in_key and not cursor.state.distance
+
+    def _step(self, place: Place, table: Table, drawn: Drawn, probe: Drawn | None) -> Ending | None:
+        settings, walk, token = self.settings, self._walk, int(drawn.token)
+        if not drawn.logp > -math.inf:
+            return Ending(End.STUCK)
+        shift = drawn.kept if settings.masked else 0.0 if settings.temperature else drawn.best
+        score, rest, depth = drawn.logp - shift, drawn.rest - shift, len(walk.tokens)
+        self._pristine &= score > _NO_REGRET
+        ends, before = walk.ends(token, place), place.cursor
+        after = before if ends else before and before.advance(walk.vocabulary.tokens[token])
+        ending = ending_after(walk, settings, self._start, token, after, ends)
+        if ending is None and after and self._finished(after):
+            ending = Ending(End.STOP)
+        cut = ending is not None or self._cuts(place, after)
+        value = table.by_token.get(token, 0.0)
+        formal = bool(settings.field_cuts and before and before.in_key)
+        # A field that a check steers is judged as a whole, which keeps the estimate of
+        # what the check blocked unbiased.
+        judged = not formal and (cut or not probe)
+        verdict = self._trial.step(depth, score, value, rest, cut, judged)
+        passed = 0.0
+        if probe and settings.temperature:
+            passed = drawn.kept - probe.kept
+        elif probe and not place.mask.allows(int(probe.token)):
+            passed = -math.inf
+        prose = bool(after and after.state.flags & _PROSE)
+        floor = self._trial.floor
+        self._steps.append(
+            Step(
+                token,
+                score,
+                value,
+                rest,
+                drawn.kept,
+                floor,
+                cut,
+                place.position,
+                formal,
+                prose,
+                passed,
+            )
+        )
+        if verdict:
+            ending = ending or Ending(End.PAUSED)
+            ending.verdict = verdict
+        walk.take(token, after)
+        if self._seen is not None:
+            self._seen[token] += 1
+        return ending
+
+    def _cuts(self, place: Place, after: Cursor | None) -> bool:
+        settings = self.settings
+        if settings.horizon == 0 or (settings.open_cuts and place.open):
+            return True
+        if not after or not settings.open_cuts:
+            return False
+        seam = settings.field_cuts and after.crossed & _SEAM
+        return bool(seam or after.crossed & _OPEN or self._walk.is_open(after))

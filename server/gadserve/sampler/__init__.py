@@ -1,0 +1,1 @@
+"""The draw, on the device. This package imports torch, Triton and numpy alone."""

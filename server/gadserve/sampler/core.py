@@ -1,0 +1,50 @@
+"""The batched step, and the pool of masks that it reads."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gadserve.sampler import cpu
+from gadserve.sampler.rows import Row
+from gadserve.sampler.shaping import shape, to_device
+
+
+class Sampler:
+    """`fused` picks the Triton kernels, which need a GPU or Triton's interpreter."""
+
+    def __init__(self, capacity: int, vocabulary: int, device: torch.device, fused: bool) -> None:
+        self._vocabulary, self._fused = vocabulary, fused
+        self._pool_PW = torch.empty(
+            (capacity, -(-vocabulary // 32)), dtype=torch.int32, device=device
+        )
+        self._forms: dict[int, cpu.MaskForm] = {}
+
+    def upload(self, masks: Iterable[tuple[int, bytes]]) -> None:
+        """Put masks that the pool lacks into their places."""
+        if not (new := dict(masks)):
+            return
+        rows = np.frombuffer(b"".join(new.values()), np.int32).reshape(len(new), -1)
+        device = self._pool_PW.device
+        self._pool_PW[to_device(np.array(list(new)), device)] = to_device(rows, device)
+        if not self._fused:
+            self._forms |= {i: cpu.mask_form(bits, self._vocabulary) for i, bits in new.items()}
+
+    def step(self, logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row]) -> Tensor:
+        """Draw for each of R rows from its source in B. Return R by `Drawn`. No host sync."""
+        logits_BV = logits_BV[:, : self._vocabulary]
+        if any(row.shaping for row in rows):
+            logits_BV = shape(logits_BV, sources, rows, self._pool_PW)
+            sources = range(len(rows))
+        if self._fused:
+            from gadserve.sampler import kernel
+
+            return kernel.step(logits_BV, sources, rows, self._pool_PW)
+        logits = logits_BV.float().numpy()
+        with np.errstate(all="ignore"):
+            drawn = [
+                cpu.draw(logits[source], row, self._forms[row.mask])
+                for source, row in zip(sources, rows, strict=True)
+            ]
+        return torch.from_numpy(np.array(drawn, np.float32))

@@ -1,0 +1,69 @@
+"""What a tree tells once the answer is drawn."""
+
+import math
+from itertools import islice
+
+from gadserve.rollout.messages import End, Lesson
+from gadserve.rollout.trial import log_sum
+from gadserve.search.tree import Node
+
+_MOST_LESSONS = 512
+
+
+def lessons(nodes: list[Node]) -> list[Lesson]:
+    """Return what each token turned out to be worth. What the guard forced teaches nothing."""
+    found = (
+        (node.step.position, node.step.token, 0.0 if node.step.cut else node.weight)
+        for node in nodes
+        if node.step.position
+        and (node.step.cut or node.visited)
+        and node.weight > -math.inf
+        and not (node.ending and node.ending.kind != End.STOP)
+    )
+    return list(islice(found, _MOST_LESSONS))
+
+
+def _inner(start: Node) -> list[Node]:
+    """Return the nodes of a segment that have children, each before its descendants."""
+    nodes = [start]
+    for node in nodes:
+        nodes += [child for child in node.children if child.children and not child.step.cut]
+    return nodes
+
+
+def _segments(leaf: Node) -> list[Node]:
+    return [node.parent for node in leaf.lineage() if node.parent and node.parent.step.cut]
+
+
+def log_mass(leaf: Node) -> float:
+    """Estimate log P(constraint). At each node the tried tokens stand for all allowed ones.
+
+    For one rollout this is the product of the kept masses; for a whole tree it is exact.
+    """
+    total = 0.0
+    for start in _segments(leaf):
+        if len(start.children) == 1 and start.children[0].step.cut:
+            total += start.children[0].step.kept
+            continue
+        values: dict[Node, float] = {}
+        for node in reversed(_inner(start)):
+            known = [c for c in node.children if c.step.cut or c in values] or node.children
+            found = log_sum(c.step.score + values.get(c, 0.0) for c in known)
+            values[node] = known[0].step.kept + found - log_sum(c.step.score for c in known)
+        total += values[start]
+    return total
+
+
+def unaided(leaf: Node) -> float:
+    """Estimate the chance that the grammar alone would have passed the checks in the mask.
+
+    Each segment counts by its first rollout, which no value steered and no rejection chose.
+    """
+    total = 0.0
+    for node in _segments(leaf):
+        while node.children:
+            node = node.children[0]
+            total += node.step.passed
+            if node.step.cut:
+                break
+    return min(math.exp(total), 1.0)

@@ -1,0 +1,62 @@
+"""The posterior of each option of a small language, summed over its tokenisations."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import islice
+
+from gadserve.rollout.messages import End, Start, Step
+from gadserve.rollout.trial import log_sum
+from gadserve.search.search import Search
+from gadserve.search.tree import Node
+
+_WIDTH = 16
+_TOLERANCE = 0.005  # Stop when what is untried could hold no more than this share.
+
+
+async def pool(
+    search: Search, prefix: list[int], until: int | None, option: Callable[[Node], str | None]
+) -> tuple[dict[str, float], float]:
+    """Explore the heaviest branches after `prefix`. `option` names what a leaf has written.
+
+    Return the probabilities, and a bound on the share that the budget left unexplored.
+    The search must have no cuts and no learned values.
+    """
+    tree, root = search.tree, search.tree.root
+    for token in prefix:
+        root = tree.grow(
+            root, Step(token, 0, 0, -math.inf, 0, 0, True), search.rollouts.size(token)
+        )
+    while True:
+        landings = list(tree.frontier(root))
+        found = log_sum(mass for _, untried, mass in landings if not untried)
+        unknown = log_sum(mass for _, untried, mass in landings if untried)
+        spent = search.spent.tokens >= search.budget and found > -math.inf
+        if spent or unknown <= found + math.log(_TOLERANCE):
+            break
+        chosen = list(islice((landing for landing in landings if landing.untried), _WIDTH))
+        # Until an option is known, nothing says what is negligible: follow each branch far.
+        over = search.spent.tokens >= search.budget
+        least = -math.inf if over else max(chosen[-1].mass - 3, found + math.log(_TOLERANCE / 16))
+        await asyncio.gather(
+            *(
+                search.explore(node, Start(give_up=least - (mass - node.rest), until=until))
+                for node, _, mass in chosen
+                if mass >= min(least, chosen[0].mass)
+            )
+        )
+    masses: dict[str, float] = defaultdict(float)
+    for node, untried, mass in landings:
+        if (
+            not untried
+            and node.ending
+            and node.ending.kind == End.STOP
+            and (name := option(node)) is not None
+        ):
+            masses[name] += math.exp(mass - found)
+    total = sum(masses.values())
+    shares = {
+        name: mass / total for name, mass in sorted(masses.items(), key=lambda item: -item[1])
+    }
+    return shares, math.exp(unknown - log_sum((found, unknown))) if shares else 1.0

@@ -1,0 +1,198 @@
+"""Draw from the tree, and send a rollout wherever a draw leaves it."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from gadserve.errors import BudgetExhausted, ChecksFailed
+from gadserve.rollout.messages import End, Lesson, Report, Settings, Start, Verdict
+from gadserve.search import estimates
+from gadserve.search.tree import Landing, Node, Tree
+
+_ALONE = 3  # After this many rejections in a row, scouts explore beside each draw.
+_MOST_SCOUTS = 7
+_MOST_DEAD_ENDS = 64
+_GREEDY_DISCOUNT = -30.0
+_NO_TEXT = "No text that the model can write fits the constraint and the sampling settings."
+
+
+class Rollouts(Protocol):
+    """The model after one prompt."""
+
+    def run(self, settings: Settings, start: Start) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
+        """Yield reports, each with any log-probabilities of its steps. The last has the ending.
+
+        Closing the generator must end the rollout.
+        """
+
+    def size(self, token: int) -> int:
+        """Return the bytes of text that a token adds."""
+
+
+@dataclass
+class Spent:
+    rollouts: int = 0
+    tokens: int = 0
+    recomputed: int = 0
+    mask_seconds: float = 0.0
+
+    def add(self, other: "Spent") -> None:
+        for name, amount in vars(other).items():
+            setattr(self, name, getattr(self, name) + amount)
+
+
+class Search:
+    """Draws one after another from a shared tree. Each accepted one is independent of the past."""
+
+    def __init__(
+        self, rollouts: Rollouts, settings: Settings, random: Random, budget: int, exact: bool
+    ) -> None:
+        self.rollouts, self.settings, self.random = rollouts, settings, random
+        self.budget, self.exact = budget, exact
+        self.tree = Tree(greedy=not settings.temperature)
+        self.spent = Spent()
+        self.gave_up = False  # The budget ended before the draw was accepted.
+        self._grown: list[Node] = []
+
+    def next_draw(self) -> None:
+        self.spent, self.gave_up = Spent(), False
+
+    def lessons(self) -> list[Lesson]:
+        """Return what the rollouts since the last call found out."""
+        grown, self._grown = self._grown, []
+        return estimates.lessons(grown)
+
+    async def draw(self, root: Node) -> AsyncGenerator[Node]:
+        """Draw a text that goes on from `root`. Yield each node as it is settled, then a leaf.
+
+        Only a dead end, where no token can follow, takes a settled node back.
+        """
+        avoid: Node | None = None
+        shrinkage: list[float] = []  # For each rejection since `root` moved: found over expected.
+        dead_ends = 0
+        if self.exact and self.settings.spans and not root.visited:
+            await self.explore(root, Start())  # Whole and unchosen, for the valid-but-wrong rate.
+        while not root.ending:
+            if root.weight == -math.inf:
+                if not root.parent:
+                    raise ChecksFailed(_NO_TEXT, violations=[])
+                yield (root := root.parent)
+                continue
+            # The budget is tested before a draw begins, and one that has begun is finished.
+            left = self.budget - max(self.spent.tokens - root.depth, 0)
+            searching = avoid is not None or left > 0 or (self.exact and left == 0)
+            landing = self._land(root, avoid, searching, shrinkage)
+            avoid = None
+            if not landing.untried:
+                shrinkage = []
+                yield (root := landing.node)
+                continue
+
+            start, expected = landing.node, landing.node.rest
+            scouts = self._scouts(root, start, min(len(shrinkage) - _ALONE + 1, left // 16))
+            order = Start(
+                floor=root.depth,
+                test=searching,
+                expected=expected if start.visited or not start.step.cut else None,
+                others=self.tree.beside(root, start),
+                redraws=0 if scouts else left,
+                pristine=not self.tree.root.visited,
+            )
+            try:
+                async with aclosing(self._roll(start, order)) as tips:
+                    async for tip, verdict in tips:  # noqa: B007
+                        if tip is not start and tip.step.floor > root.depth:
+                            shrinkage = []
+                            root = tip.back_to(tip.step.floor)
+                            if not root.ending and (root.children or root.rest > -math.inf):
+                                yield root
+                await asyncio.gather(*scouts)
+            finally:
+                for scout in scouts:
+                    scout.cancel()
+            if root.ending:
+                yield root
+            elif verdict:
+                avoid = tip.parent if verdict == Verdict.LEFT else None
+                shrinkage.append(self._found(start, tip) - expected)
+            elif (dead_ends := dead_ends + 1) > _MOST_DEAD_ENDS:
+                raise ChecksFailed(_NO_TEXT, violations=[])
+
+    async def explore(self, node: Node, order: Start) -> None:
+        """Grow the tree from the untried tokens of `node`. This is no draw."""
+        async for _ in self._roll(node, order):
+            pass
+
+    def _land(
+        self, root: Node, avoid: Node | None, searching: bool, shrinkage: list[float]
+    ) -> Landing:
+        if not searching and self.exact:
+            raise BudgetExhausted(
+                f"No exact draw was accepted within {self.budget} tokens. Raise alignment.budget, "
+                "describe the format in the prompt, or use alignment.mode auto."
+            )
+        self.gave_up |= not searching
+        if searching or not shrinkage:
+            return self.tree.descend(root, self.random, avoid)
+        # Out of budget. Known ends weigh what they are worth; what is untried is marked down
+        # to what the rollouts have been finding there.
+        discount = min(sum(shrinkage) / len(shrinkage), -math.log(len(shrinkage) + 1))
+        discount = _GREEDY_DISCOUNT if self.tree.greedy else max(discount, _GREEDY_DISCOUNT)
+        landings = list(self.tree.frontier(root))
+        masses = [landing.mass + discount * landing.untried for landing in landings]
+        return landings[self.tree.pick(masses, self.random)]
+
+    def _scouts(self, root: Node, taken: Node, count: int) -> list[asyncio.Task[None]]:
+        """Explore the heaviest untried branches while a draw runs: a batch costs little more."""
+        if (count := min(count, _MOST_SCOUTS)) <= 0:
+            return []
+        exits = (e for e in self.tree.frontier(root) if e.untried and e.node is not taken)
+        chosen = list(islice(exits, count + 1))
+        return [
+            asyncio.create_task(
+                self.explore(node, Start(give_up=chosen[-1].mass - (mass - node.rest) - 1))
+            )
+            for node, _, mass in chosen[:-1]
+        ]
+
+    @staticmethod
+    def _found(start: Node, tip: Node) -> float:
+        """Return the mass left on a rejected rollout's own way, relative to where it began."""
+        *way, last = tip.lineage(start)
+        return sum(node.step.score for node in way) + last.mass
+
+    async def _roll(self, start: Node, order: Start) -> AsyncGenerator[tuple[Node, Verdict]]:
+        """Add a rollout to the tree. Yield its tip as it grows, and the verdict so far."""
+        order = replace(
+            order,
+            prefix=[node.step.token for node in start.lineage()],
+            banned=[child.step.token for child in start.children],
+            seed=self.random.getrandbits(63),
+        )
+        tip = start
+        self.spent.rollouts += 1
+        try:
+            async with aclosing(self.rollouts.run(self.settings, order)) as reports:
+                async for report, logprobs in reports:
+                    for index, step in enumerate(report.steps):
+                        tip = self.tree.grow(tip, step, self.rollouts.size(step.token))
+                        self._grown.append(tip)
+                        tip.logprobs = logprobs[index] if logprobs else None
+                    self.spent.tokens += len(report.steps)
+                    if ending := report.ending:
+                        self.spent.mask_seconds += ending.mask_seconds
+                        self.spent.recomputed += ending.recomputed
+                        if ending.kind in (End.STUCK, End.REFUSED):
+                            tip.rest = -math.inf
+                        elif ending.kind != End.PAUSED:
+                            tip.ending = ending
+                    yield tip, ending.verdict if ending else Verdict.ACCEPTED
+        finally:
+            self.tree.reweigh(tip, start)

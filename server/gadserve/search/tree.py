@@ -1,0 +1,159 @@
+"""What a request's rollouts have seen. All masses are logarithms.
+
+A cut node starts a segment: the text up to it is settled, and what is lost after it does not
+count against it. Without cuts the tree is one segment, and its weights bound the true posterior.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from random import Random
+from typing import Any, NamedTuple
+
+from gadserve.rollout.messages import Ending, Step
+from gadserve.rollout.trial import best, log_sum
+
+_ROOT = Step(-1, 0.0, 0.0, 0.0, 0.0, 0, cut=True)
+
+
+class Node:
+    __slots__ = (
+        *("alive", "children", "depth", "ending", "logprobs", "offset", "parent", "rest", "step"),
+        *("visited", "weight"),
+    )
+
+    def __init__(self, parent: Node | None, step: Step = _ROOT, size: int = 0) -> None:
+        self.parent, self.step = parent, step
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.offset: int = parent.offset + size if parent else 0  # Bytes of text up to here.
+        self.children: list[Node] = []
+        self.rest = 0.0 if step.cut else step.value  # The mass of the tokens not yet tried.
+        self.weight = self.rest  # The same with the children.
+        self.alive = 0.0  # Of a cut node: the share that failed checks have not ruled out.
+        self.visited = False
+        self.ending: Ending | None = None
+        self.logprobs: Any = None  # The engine's own, passed through.
+
+    @property
+    def mass(self) -> float:
+        """The mass of this branch as its parent sees it."""
+        return self.step.score + (self.alive if self.step.cut else self.weight)
+
+    def lineage(self, ancestor: Node | None = None) -> list[Node]:
+        """Return the nodes after `ancestor`, or the root, down to this one."""
+        nodes, node = [], self
+        while node is not ancestor and node.parent:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+    def back_to(self, depth: int) -> Node:
+        node = self
+        while node.depth > depth and node.parent:
+            node = node.parent
+        return node
+
+
+class Landing(NamedTuple):
+    """Where a draw comes down: on a cut node, or among the untried tokens of `node`."""
+
+    node: Node
+    untried: bool
+    mass: float = 0.0
+
+
+class Tree:
+    """At temperature 0 a mass is minus a regret, and the best branch stands for them all."""
+
+    def __init__(self, greedy: bool) -> None:
+        self.root, self.greedy = Node(None), greedy
+        self.combine = best if greedy else log_sum
+
+    def grow(self, node: Node, step: Step, size: int) -> Node:
+        node.rest, node.visited = step.rest, True
+        node.children.append(child := Node(node, step, size))
+        return child
+
+    def reweigh(self, tip: Node, start: Node) -> None:
+        """Bring the weights up to date after a rollout from `start` reached `tip`."""
+        node: Node | None = tip
+        while node:
+            self._weigh(node)
+            if node.step.cut and node.weight == -math.inf:
+                node.alive = -math.inf
+            elif node.step.cut and node.depth <= start.depth:
+                return
+            node = node.parent
+
+    def rule_out(self, dead: Node) -> None:
+        """Remove a branch that failed a check. The loss counts across cuts."""
+        path = [self.root, *dead.lineage()]
+        for node, child in zip(path[-2::-1], path[:0:-1], strict=True):
+            if child.step.formal:  # Another way to write a key would only repeat the failure.
+                node.rest, node.children = -math.inf, [child]
+            self._weigh(node)
+        dead.weight = dead.alive = dead.rest = -math.inf
+        dead.children = []
+        for node in path[-2::-1]:
+            before = node.weight
+            self._weigh(node)
+            node.alive = node.alive + node.weight - before if before > -math.inf else before
+
+    def descend(self, node: Node, random: Random, avoid: Node | None = None) -> Landing:
+        """Draw down to the next cut or out of the tree, though not into `avoid`."""
+        without = self._without(node, avoid) if avoid else {}
+        while True:
+            masses = [node.rest, *(without.get(child, child.mass) for child in node.children)]
+            if not (index := self.pick(masses, random)):
+                return Landing(node, untried=True)
+            node = node.children[index - 1]
+            if node.step.cut:
+                return Landing(node, untried=False)
+
+    def pick(self, masses: list[float], random: Random) -> int:
+        top = max(masses)
+        if self.greedy or top == -math.inf:
+            return len(masses) - 1 - masses[::-1].index(top)  # A tie goes to what is known.
+        return random.choices(range(len(masses)), [math.exp(mass - top) for mass in masses])[0]
+
+    def frontier(self, start: Node) -> Iterator[Landing]:
+        """Yield every landing of the segment below `start`, heaviest first."""
+        order = itertools.count()
+        # The last field is that of a landing, or None for a branch still to be opened.
+        heap: list[tuple[float, int, Node, float, bool | None]]
+        heap = [(-start.weight, next(order), start, 0.0, None)]
+        while heap and heap[0][0] < math.inf:
+            negated, _, node, path, untried = heapq.heappop(heap)
+            if untried is not None:
+                yield Landing(node, untried, -negated)
+                continue
+            heapq.heappush(heap, (-path - node.rest, next(order), node, path, True))
+            for child in node.children:
+                kind = False if child.step.cut else None
+                entry = (-path - child.mass, next(order), child, path + child.step.score, kind)
+                heapq.heappush(heap, entry)
+
+    def beside(self, start: Node, node: Node) -> list[tuple[int, float]]:
+        """Return the mass that branches off the way to `node`, by depth and relative to it."""
+        others = [(node.depth, self.combine(child.mass for child in node.children))]
+        path = 0.0
+        for child in reversed(node.lineage(start)):
+            assert child.parent
+            path += child.step.score
+            siblings = (other.mass for other in child.parent.children if other is not child)
+            others.append((child.depth - 1, self.combine([child.parent.rest, *siblings]) - path))
+        return [(depth, mass) for depth, mass in reversed(others) if mass > -math.inf]
+
+    def _weigh(self, node: Node) -> None:
+        if not node.ending:
+            node.weight = self.combine([node.rest, *(child.mass for child in node.children)])
+
+    def _without(self, start: Node, avoid: Node) -> dict[Node, float]:
+        masses = {avoid: -math.inf}
+        for node in reversed(avoid.lineage(start)[:-1]):
+            parts = (masses.get(child, child.mass) for child in node.children)
+            masses[node] = node.step.score + self.combine([node.rest, *parts])
+        return masses
