@@ -1,0 +1,39 @@
+"""What every built-in language has in common."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gadserve.tables.base import NOT_TEXT
+
+Dialect = Literal["sqlite", "postgresql"]
+
+DDL_BYTES = 200_000
+SQL_CHARACTERS = 20_000
+PYTHON_CHARACTERS = 300_000
+MASKED_NAME_CHARACTERS = 3_000  # Of distinct tables, or columns. Past it the checker alone knows.
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """Why a text is no program. Offsets count code points."""
+
+    message: str
+    start: int  # Rewrite from here: the offending name or line, or 0 if unknown.
+    end: int  # text[:end] is the shortest prefix known to be hopeless.
+
+
+class Language(Protocol):
+    ebnf: str  # For XGrammar, with the root rule `root`.
+    ddl: str | None  # To show to the model.
+
+    async def check(self, text: str, *, final: bool) -> Fault | None:
+        """Reject an unfinished text only if no continuation could pass. Never run the text."""
+
+
+def unreadable(text: str, limit: int) -> Fault | None:
+    """Return why a text must not be handed to a parser written in C."""
+    if len(text) > limit:
+        return Fault(f"The program is longer than {limit:,} characters.", 0, limit + 1)
+    if found := NOT_TEXT.search(text):
+        return Fault("The text holds a NUL or a lone surrogate.", found.start(), found.end())
+    return None

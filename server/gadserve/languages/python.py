@@ -1,0 +1,115 @@
+"""Python: CPython's compiler for syntax and pyflakes for names. Nothing is ever run."""
+
+import ast
+import asyncio
+import codeop
+import re
+import warnings
+from typing import Any
+
+from pyflakes import checker, messages
+
+from gadserve.languages import notation
+from gadserve.languages.base import PYTHON_CHARACTERS, Fault, unreadable
+
+_FILE = "<generated>"
+_UNFINISHED: int = codeop.PyCF_ALLOW_INCOMPLETE_INPUT | codeop.PyCF_DONT_IMPLY_DEDENT  # type: ignore[attr-defined]
+_MAKE_NAMES = {"globals", "locals", "vars", "exec", "global_enum", "_convert_"}
+_RUN_AT_ONCE = (ast.Expr, ast.Assign, ast.AugAssign, ast.Assert)
+_RUN_LATER = (ast.Lambda, ast.GeneratorExp)
+
+warnings.filterwarnings("ignore", module=_FILE)  # Such as invalid escapes: not the operator's.
+
+
+class Python:
+    def __init__(self) -> None:
+        self.ebnf = notation.write(notation.read("python", any_case=False))
+        self.ddl: str | None = None
+
+    async def check(self, text: str, *, final: bool) -> Fault | None:
+        return unreadable(text, PYTHON_CHARACTERS) or await asyncio.to_thread(_check, text, final)
+
+
+def _check(text: str, final: bool) -> Fault | None:
+    if not final:
+        text = text[: text.rfind("\n") + 1]
+    try:
+        fault = _first_fault(text, final)
+        if fault is None:
+            return None
+        # A parser may blame a line that only later lines made wrong.
+        end = text.find("\n", fault.start) + 1
+        if 0 < end < len(text) and _first_fault(text[:end], final=False):
+            return Fault(fault.message, fault.start, end)
+        return fault
+    except (RecursionError, MemoryError):
+        return Fault("The program is nested too deeply.", 0, len(text))
+
+
+def _first_fault(text: str, final: bool) -> Fault | None:
+    if not final and text.endswith(("\\\n", "\\\r\n")):
+        return None
+    try:
+        flags = ast.PyCF_ONLY_AST | (0 if final else _UNFINISHED)
+        tree = compile(text, _FILE, "exec", flags, dont_inherit=True)
+        # Only the compiler finds the likes of `return` outside a function.
+        compile(text, _FILE, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        if not final and error.msg.startswith(("incomplete input", "no binding for nonlocal")):
+            return None
+        line = error.lineno or 1
+        return Fault(f"{error.msg} (line {line})", _offset(text, line, 0), len(text))
+    if not (undefined := _undefined(tree, final)):
+        return None
+    line, column, name = min(undefined)
+    return Fault(f"undefined name {name!r} (line {line})", _offset(text, line, column), len(text))
+
+
+class _Names(checker.Checker):  # type: ignore[misc]
+    """Keeps every name that was undefined when met. pyflakes forgives some of them later."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        self.unbound: list[tuple[int, int, str]] = []
+        super().__init__(tree, "__init__.py", withDoctest=False)  # There `__path__` is defined.
+
+    def report(self, kind: type, *args: Any, **kwargs: Any) -> None:
+        if kind is messages.UndefinedName:
+            self.unbound.append((args[0].lineno, args[0].col_offset, args[1]))
+        super().report(kind, *args, **kwargs)
+
+
+def _undefined(tree: ast.Module, final: bool) -> list[tuple[int, int, str]]:
+    """Return line, column and name. A later line can define what a function uses."""
+    dynamic = min(map(_line_if_dynamic, ast.walk(tree)))
+    at_once = {
+        (node.lineno, node.col_offset)
+        for statement in tree.body
+        if isinstance(statement, _RUN_AT_ONCE)
+        and not any(isinstance(node, _RUN_LATER) for node in ast.walk(statement))
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Name) and node.lineno < dynamic
+    }
+    if not final and not at_once:
+        return []
+    names = _Names(tree)
+    undefined = [found for found in names.unbound if found[:2] in at_once]
+    if final and dynamic == float("inf"):
+        unbound = (messages.UndefinedName, messages.UndefinedLocal)
+        found = (message for message in names.messages if isinstance(message, unbound))
+        undefined += [(each.lineno, each.col, each.message_args[0]) for each in found]
+    return undefined
+
+
+def _line_if_dynamic(node: ast.AST) -> float:
+    """Return the line of a call that can define names out of any checker's sight."""
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) if name in _MAKE_NAMES:
+            return node.lineno
+    return float("inf")
+
+
+def _offset(text: str, line: int, utf8_column: int) -> int:
+    starts = [0, *(found.end() for found in re.finditer(r"\r\n?|\n", text))]
+    start = starts[min(line, len(starts)) - 1]
+    before = text[start : start + utf8_column].encode()[:utf8_column]
+    return start + len(before.decode(errors="ignore"))

@@ -1,0 +1,87 @@
+"""SQLite: the real library prepares each query. None is ever run."""
+
+import asyncio
+import re
+import sqlite3
+from contextlib import closing
+
+from gadserve.config import Database
+from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable
+from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
+from gadserve.languages.sql_grammar import Names, sql_grammar
+from gadserve.languages.sqlite_sandbox import build_image, guard_queries, scratch
+from gadserve.tables.sqlite import connect
+
+_RELATIONS = r"""SELECT name, sql FROM sqlite_master
+WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"""
+_CULPRIT = re.compile(r'near "(.+)": syntax error|(?:no such \w+|ambiguous column name): (.+)')
+_QUERY_FAULTS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_AUTH, sqlite3.SQLITE_SCHEMA)
+_UNREACHABLE = "The database cannot be read. Try again, or tell the operator."
+
+
+class Sqlite:
+    def __init__(self, ddl: str | None, database: Database | None) -> None:
+        self._database = database
+        self._image = None if ddl is None else build_image(ddl)
+        self.ddl = ddl
+        self.ebnf = sql_grammar("sqlite", self._read_names() if self._has_tables else None)
+
+    async def check(self, text: str, *, final: bool) -> Fault | None:
+        if fault := unreadable(text, SQL_CHARACTERS):
+            return fault
+        return await asyncio.to_thread(self._prepare, text) if final else None
+
+    @property
+    def _has_tables(self) -> bool:
+        return self._database is not None or self._image is not None
+
+    def _open(self) -> sqlite3.Connection:
+        return scratch(self._image) if self._database is None else connect(self._database)
+
+    def _read_names(self) -> Names:
+        try:
+            with closing(self._open()) as connection:
+                relations = dict(connection.execute(_RELATIONS))
+                query = "SELECT name FROM pragma_table_xinfo(?)"
+                columns = {
+                    row[0] for name in relations for row in connection.execute(query, [name])
+                }
+        except MemoryError:
+            raise LimitExceeded("A view is too complex. Remove it.", param="language") from None
+        except sqlite3.Error as error:
+            if self._database is not None:
+                raise Unavailable(_UNREACHABLE) from error
+            raise InvalidConstraint(f"SQLite rejects the DDL: {error}", param="language") from None
+        if not relations:
+            raise InvalidConstraint("There is no table to query. Define one.", param="language")
+        self.ddl = self.ddl or "\n".join(f"{sql};" for sql in relations.values())
+        return Names({"main"}, relations.keys(), columns | {"rowid", "oid", "_rowid_"})
+
+    def _prepare(self, text: str) -> Fault | None:
+        try:
+            # A view holds exactly one SELECT, and its names are not resolved until it is used.
+            with closing(scratch(None)) as connection:
+                connection.execute(f"EXPLAIN CREATE TEMP VIEW candidate AS {text}")
+            if self._has_tables:
+                with closing(self._open()) as connection:
+                    guard_queries(connection)
+                    connection.execute(f"EXPLAIN {text}")
+        except MemoryError:
+            return Fault("The query is too complex.", 0, len(text))
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            if self._database and code not in _QUERY_FAULTS:
+                raise Unavailable(_UNREACHABLE) from error
+            message = str(error).replace("not allowed in views", "not allowed: write the values")
+            return Fault(message, _locate(message, text), len(text))
+        return None
+
+
+def _locate(message: str, text: str) -> int:
+    """Return where the word that SQLite blames first stands."""
+    if not (culprit := _CULPRIT.fullmatch(message)):
+        return 0
+    parts = map(re.escape, (culprit[1] or culprit[2]).split("."))
+    word = r"""["`\]]?\s*\.\s*["`\[]?""".join(parts)
+    found = re.search(rf"""["`\[]?(?<!\w){word}(?!\w)""", text, re.IGNORECASE)
+    return found.start() if found else 0
