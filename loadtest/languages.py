@@ -107,7 +107,7 @@ def _report_cost(title: str, language: Language, texts: Iterable[str], tokenizer
             if not (int(mask[0, token // 32]) >> token % 32 & 1 and matcher.accept_token(token)):
                 raise SystemExit(f"The mask blocks a token of {text!r}")
     median, p99 = np.percentile(milliseconds, [50, 99])
-    megabytes = len(compiled.serialize_json()) / 1e6
+    megabytes = compiled.memory_size_bytes / 1e6
     print(f"| {title} | {seconds:.1f} | {megabytes:.0f} | {median:.2f} | {p99:.2f} |", flush=True)
 
 
@@ -129,7 +129,7 @@ async def main() -> None:
     await _report_acceptance("HumanEval", [(python, text) for text in humaneval()])
     await _report_acceptance("Standard library", [(python, text) for text in standard_library(4)])
 
-    print("\n| Grammar | Compile, s | Serialised, MB | Mask median, ms | Mask p99, ms |")
+    print("\n| Grammar | Compile, s | Size, MB | Mask median, ms | Mask p99, ms |")
     print("|---|---|---|---|---|")
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
     timed = [row["db_id"] == TIMED_DATABASE for row in records("spider/dev.jsonl")]

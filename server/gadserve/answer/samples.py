@@ -26,7 +26,7 @@ def sorting(task: Task) -> list[Sorted]:
     )
 
 
-async def test_texts(task: Task, texts: list[str], sandbox: Sandbox) -> list[Result]:
+async def judge_texts(task: Task, texts: list[str], sandbox: Sandbox) -> list[Result]:
     encoded = [text.encode(errors="surrogatepass") for text in texts]
     if len(texts) > limits.CHECK_TEXTS or sum(map(len, encoded)) > limits.CHECK_TEXT_BYTES:
         raise LimitExceeded(

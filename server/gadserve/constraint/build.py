@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,27 +26,31 @@ from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 
 _LONGEST_SHORTEST_TEXT = 500_000
+_SLOW_SECONDS = 0.25
 _LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+: ")
 
 
 class Builder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._compiler = xgr.GrammarCompiler(vocabulary.info, max_threads=1)
 
     def build(self, spec: Spec) -> Built:
         try:
             parsed, grammar = _parse(spec)
             fewest = self._fewest_tokens(grammar) if grammar else 0
-            compiled = self._compiler.compile_grammar(parsed).serialize_json()
+            began = time.process_time()
+            size = self._vocabulary.compiler.compile_grammar(parsed).memory_size_bytes
+            slow = time.process_time() - began > _SLOW_SECONDS
         except RecursionError:
             raise LimitExceeded("The constraint nests too deeply. Flatten it.") from None
         except UnicodeError:
             raise InvalidConstraint("The constraint holds a lone surrogate. Remove it.") from None
         except RuntimeError as fault:
+            if "bad_alloc" in str(fault):
+                raise MemoryError from None
             reason = _LOG_PREFIX.sub("", str(fault).strip())[:500]
             raise InvalidConstraint(f"The {spec.kind} is malformed: {reason}") from None
-        if len(compiled) > limits.COMPILED_BYTES:
+        if size > limits.COMPILED_BYTES:
             raise LimitExceeded(
                 f"The constraint compiles to more than {limits.COMPILED_BYTES} bytes. "
                 "Shorten its counted repeats."
@@ -53,18 +58,20 @@ class Builder:
         tokens, source = self._vocabulary.tokens, spec.source.encode()
         named = [token for token in self._vocabulary.special if tokens[token] in source]
         program = Program(
-            compiled,
+            parsed.serialize_json(),
             grammar,
             loose=bool(grammar and spec.schemas()),
             special=named if spec.kind in ("structural_tag", "grammar") else [],
+            by_token=spec.tracked and not grammar,
         )
-        return Built(msgspec.msgpack.encode(program), fewest, grammar is not None)
+        return Built(msgspec.msgpack.encode(program), fewest, slow)
 
     def admits(
         self, program: bytes, spans: Mapping[str, Spans], texts: list[bytes]
     ) -> list[tuple[bool, bool]]:
         """Say of each text whether it fits the grammar, and whether the mask lets it through."""
-        masker = Masker(program, self._vocabulary)
+        by_token = msgspec.msgpack.decode(program, type=Program).by_token
+        masker = Masker(program, self._vocabulary if by_token else Vocabulary.of_bytes())
         results = []
         for text in texts:
             fits = masker.accepts(text)
@@ -167,5 +174,7 @@ def _parse_tag(spec: Spec, grammar: ex.Grammar) -> tuple[xgr.Grammar, ex.Grammar
         for i, (marker, root) in enumerate(zip(markers, roots, strict=True))
     }
     grammar.rules = {name: documents.get(rule, rule) for name, rule in grammar.rules.items()}
+    if roots:  # What stands around the documents is like their keys: every answer has it.
+        grammar.rules["tag"], grammar.root = ex.seq(ex.KEY, ex.Ref(grammar.root)), "tag"
     grammar.costs = rule_lengths(grammar.rules)
     return tag_of(ebnfs), grammar

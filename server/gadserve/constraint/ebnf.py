@@ -1,7 +1,8 @@
 """Print a grammar as EBNF for XGrammar.
 
 What would make XGrammar's automaton large is printed loosely and left to the tracker: long
-counted repeats, which keys were written already, and the names that an extra key may not have.
+counted repeats, which keys were written already, the names that an extra key may not have, and
+the fine points of numbers, escapes and white space.
 """
 
 import math
@@ -10,6 +11,8 @@ from gadserve.constraint import expr as ex
 from gadserve.constraint.expand import Lengths
 
 _LONGEST_EXACT_REPEAT = 4
+_ESCAPE = ex.seq(ex.lit("\\"), ex.chars('"\\/bfnrtu'))
+_BETWEEN_ENTRIES = ex.Repeat(ex.chars(", \t\r\n"))
 
 
 def to_ebnf(grammar: ex.Grammar, root: str) -> str:
@@ -19,7 +22,7 @@ def to_ebnf(grammar: ex.Grammar, root: str) -> str:
         name = printer.pending.pop()
         lines.append(f"{name} ::= {printer.show(grammar.rules[name])}")
     if printer.has_text:
-        plain, escape = printer.show(ex.PLAIN), printer.show(ex.ESCAPE)
+        plain, escape = printer.show(ex.PLAIN), printer.show(_ESCAPE)
         lines.append(f'text ::= "\\"" | {plain} text | {escape} text')
     return "\n".join(lines)
 
@@ -59,8 +62,9 @@ class _Printer:
                 return '"\\"" text' if free else f'"\\"" {self.show(body)} "\\""'
             case ex.Members():
                 entry = ex.alt(*node.required, *node.optional, node.extra or ex.NOTHING)
-                entries = ex.seq(entry, ex.Repeat(ex.seq(node.separator, entry)), node.trailer)
-                return self.show(ex.Repeat(entries, 1 if node.required else 0, 1))
+                return self.show(ex.Repeat(ex.seq(entry, _BETWEEN_ENTRIES)))
+            case ex.Loosely(_, shown):
+                return self.show(shown)
         return '""'
 
     def _possible(self, node: ex.Expr) -> bool:

@@ -49,6 +49,8 @@ def options(part: Part) -> Options:
                 yield ()
             if high != 0:
                 yield item, ex.Repeat(item, max(low - 1, 0), high and high - 1)
+        case ex.Loosely(exact):
+            yield (exact,)
         case ex.Text(body, slot):
             yield Byte(_QUOTE, _QUOTE, -1), body, Byte(_QUOTE, _QUOTE, slot)
         case ex.Other(names):

@@ -59,6 +59,13 @@ class Mark(Node, frozen=True):
     document: int = -1
 
 
+class Loosely(Node, frozen=True):
+    """The tracker follows `exact`. XGrammar gets `shown`, which admits more and compiles faster."""
+
+    exact: Expr
+    shown: Expr
+
+
 class Text(Node, frozen=True):
     """A JSON string with its quotation marks. `slot` indexes `Grammar.slots`."""
 
@@ -94,7 +101,7 @@ class Dispatch(Node, frozen=True):
     seen: bytes = b""
 
 
-Expr = Lit | Chars | Seq | Alt | Repeat | Ref | Mark | Text | Other | Members | Dispatch
+Expr = Lit | Chars | Seq | Alt | Repeat | Ref | Mark | Loosely | Text | Other | Members | Dispatch
 
 
 class Slot(Struct, frozen=True):
@@ -174,3 +181,4 @@ _UNIT = alt(
 )
 ESCAPE = seq(lit("\\"), alt(chars('"\\/bfnrt'), seq(lit("u"), _UNIT)))
 CHARACTER = alt(PLAIN, ESCAPE)
+ANY_TEXT = Text(Repeat(CHARACTER), -1, free=True)

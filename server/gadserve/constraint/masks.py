@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from gadserve.constraint.tracker import State, Tracker
 from gadserve.constraint.vocabulary import Bools, Vocabulary
 
 _TRACKER_OBJECT_BYTES = 400
+_DECODED_BYTES_A_BYTE = 8
 _MOST_REMEMBERED_BYTES = 64 << 20
 
 
@@ -54,10 +56,10 @@ class Masker:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
-        self.compiled = xgr.CompiledGrammar.deserialize_json(program.compiled, vocabulary.info)
+        self.compiled = vocabulary.compiler.compile_grammar(xgr.Grammar.deserialize_json(program.parsed))
         self._banned = list(vocabulary.special.difference(program.special))
         self._bitmask = np.zeros((1, -(-vocabulary.size // 32)), np.int32)
-        self._fixed_bytes = len(encoded)
+        self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes
         self._forget()
 
     def _forget(self) -> None:
@@ -125,16 +127,16 @@ class Masker:
         return self.of(allowed)
 
     def _narrow(self, allowed: Bools, state: State) -> None:
-        vocabulary = self.vocabulary
-        if any(self.slots[slot].free for slot in state.slots):
-            doubtful = allowed & vocabulary.has_quote
+        vocabulary, firsts = self.vocabulary, np.zeros(256, np.bool_)
+        firsts[list(state.next_bytes())] = True
+        if firsts[ord(" ")] and any(self.slots[slot].free for slot in state.slots):
+            doubtful = np.flatnonzero(allowed & vocabulary.has_syntax)  # Plain text is all right.
         else:
-            firsts = np.zeros(256, np.bool_)
-            firsts[list(state.next_bytes())] = True
-            doubtful = allowed
-            allowed &= firsts[vocabulary.first_byte]
-        tokens = np.flatnonzero(doubtful).tolist()
-        allowed[[t for t in tokens if state.after(vocabulary.tokens[t]) is None]] = False
+            doubtful = np.flatnonzero(allowed)
+        allowed[doubtful] = False
+        doubtful = doubtful[firsts[vocabulary.first_byte[doubtful]]]
+        in_order = doubtful[np.argsort(vocabulary.rank[doubtful])].tolist()
+        allowed[_followed(state, in_order, vocabulary.tokens)] = True
         allowed[list(vocabulary.stops)] = state.distance == 0
 
     def _quoted_tokens(self, mask: Mask, state: State) -> tuple[list[int], list[int]]:
@@ -155,3 +157,20 @@ class Masker:
             if left and any(s.sites or s.min_length or s.max_length is not None for s in slots):
                 return True
         return False
+
+
+def _followed(start: State, in_order: list[int], texts: list[bytes]) -> list[int]:
+    """Return the tokens that the tracker can follow. A refused prefix skips all that share it."""
+    followed, index = [], 0
+    while index < len(in_order):
+        state, data = start, texts[in_order[index]]
+        for size, byte in enumerate(data, 1):
+            if (following := state.step(byte)) is None:
+                past = data[:size] + b"\xff\xff"
+                index = bisect_left(in_order, past, index + 1, key=texts.__getitem__)
+                break
+            state = following
+        else:
+            followed.append(in_order[index])
+            index += 1
+    return followed

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import sys
+import traceback
 from typing import Any
 from unittest.mock import MagicMock
 
@@ -72,9 +73,15 @@ def main(path: str) -> None:
         while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
             with server.accept()[0] as connection:
                 if os.fork() == 0:
+                    log = os.fdopen(os.dup(2), "w", buffering=1)
                     try:
                         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # XGrammar logs its input.
                         _answer(connection, builder)
+                    except MemoryError:
+                        pass  # No reply tells the client that a limit was passed.
+                    except Exception as fault:
+                        print(type(fault).__name__, "in the compiler:", file=log)
+                        traceback.print_tb(fault.__traceback__, -8, log)
                     finally:
                         os._exit(0)
     shutil.rmtree(os.path.dirname(path), ignore_errors=True)

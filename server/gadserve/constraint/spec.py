@@ -81,15 +81,20 @@ class Spec(Struct, frozen=True):
 
 
 class Program(Struct):
-    """All that the engine needs to mask a rollout."""
+    """All that the engine needs to mask a rollout.
 
-    compiled: str  # XGrammar's serialised grammar.
+    The engine compiles it again, once the sandbox has shown that to be safe. That is quicker than
+    passing the result: serialised, a compiled grammar grows with the square of its rules.
+    """
+
+    parsed: str  # XGrammar's serialised grammar.
     grammar: Grammar | None  # None where there is no tracker.
     loose: bool  # XGrammar's masks admit too much, and the tracker narrows them.
     special: list[int]  # The special tokens that the grammar names.
+    by_token: bool  # The grammar speaks of tokens, so it means nothing in another vocabulary.
 
 
 class Built(Struct):
     program: bytes  # An encoded Program. The gateway passes it on unread.
     fewest_tokens: int
-    tracked: bool
+    slow: bool  # Compiling it should give way to the model.

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Bools = NDArray[np.bool_]
 Ints = NDArray[np.integer]
 _LONGEST_SPELLING = 24
+_RULE_CACHE_BYTES = 32 << 20
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -27,6 +28,7 @@ def count_characters(raw: bytes) -> int:
 class Vocabulary:
     def __init__(self, info: xgr.TokenizerInfo, special: Iterable[int] = ()) -> None:
         self.info = info
+        self.compiler = xgr.GrammarCompiler(info, max_threads=1, cache_limit_bytes=_RULE_CACHE_BYTES)
         self.tokens: list[bytes] = info.decoded_vocab
         self.size: int = info.vocab_size
         self.stops = frozenset(info.stop_token_ids)
@@ -40,6 +42,12 @@ class Vocabulary:
         """One token a byte: enough to test texts when there is no model."""
         tokens = [bytes([byte]) for byte in range(256)] + [b"<end>"]
         return cls(xgr.TokenizerInfo(tokens, stop_token_ids=[256]))
+
+    def warm(self) -> None:
+        """Build the tables now, so that no request waits for them."""
+        for name, attribute in vars(Vocabulary).items():
+            if isinstance(attribute, cached_property):
+                getattr(self, name)
 
     def text(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.tokens[token] for token in tokens if token not in self.stops)
@@ -80,6 +88,16 @@ class Vocabulary:
     @cached_property
     def has_quote(self) -> Bools:
         return np.array([b'"' in data for data in self.tokens])
+
+    @cached_property
+    def has_syntax(self) -> Bools:
+        """The tokens that may end a JSON string or escape within it."""
+        return self.has_quote | np.array([b"\\" in data for data in self.tokens])
+
+    @cached_property
+    def rank(self) -> Ints:
+        """Each token's place in the order of their bytes."""
+        return np.argsort(sorted(range(self.size), key=self.tokens.__getitem__))
 
     @cached_property
     def characters(self) -> Ints:

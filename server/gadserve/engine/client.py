@@ -160,7 +160,7 @@ class Client:
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
         reasoner = self._reasoner(prompt["prompt_token_ids"], arguments)
-        rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built.program)
+        rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built)
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
             *(rollouts, self._engine.renderer.tokenizer, reasoner, ask.options.scratchpad),

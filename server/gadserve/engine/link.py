@@ -11,6 +11,7 @@ import msgspec
 from cachetools import LRUCache
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+from gadserve.constraint.spec import Built
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.engine.adapter import around
 from gadserve.engine.wire import KEY
@@ -84,7 +85,7 @@ class EngineRollouts:
     params: SamplingParams
     request_id: str
     arguments: dict[str, Any]  # The rest of the call to `generate`.
-    program: bytes
+    built: Built
     first: First = field(default_factory=First)
     lead: Sequence[int] = ()
 
@@ -122,9 +123,9 @@ class EngineRollouts:
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         link, known = self.link, (self._rank, settings.grammar)
         lessons = link.lessons.pop((*known, settings.scope), [])
-        for program in (self.program,) if known not in link.sent else (b"", self.program):
+        for program in (self.built.program,) if known not in link.sent else (b"", self.built.program):
             link.sent[known] = True
-            async with aclosing(self._run(Order(settings, start, lessons, program))) as reports:
+            async with aclosing(self._run(Order(settings, start, lessons, program, self.built.slow))) as reports:
                 async for report, logprobs in reports:
                     if report.ending and report.ending.kind == End.MISSING:
                         break

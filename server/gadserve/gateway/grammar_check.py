@@ -45,5 +45,5 @@ async def check_grammar(request: GrammarCheckRequest, raw_request: Request) -> d
         chat = gateway.parser(chat).adjust_request(chat)
     spec = spec_of(constraint_of(chat), call.ask, gateway.vllm)
     task = await Task.prepare(call.ask, spec, gateway.constraints)
-    results = await samples.test_texts(task, request.texts, gateway.constraints.sandbox)
+    results = await samples.judge_texts(task, request.texts, gateway.constraints.sandbox)
     return {"results": results, "constraints": samples.sorting(task)}

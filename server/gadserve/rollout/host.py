@@ -1,6 +1,7 @@
 """All the rollouts of one engine, with the grammars, values and masks that they share."""
 
 import logging
+import os
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,7 +64,8 @@ class Host:
     def __init__(self, vocabulary: Vocabulary, most_requests: int) -> None:
         self._vocabulary, self._capacity = vocabulary, pool_size(most_requests)
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
-        self._loader.submit(lambda: (vocabulary.trie, vocabulary.characters, vocabulary.has_quote))
+        self._slow_loader = ThreadPoolExecutor(2, "gadserve-slow", os.nice, (10,))
+        vocabulary.warm()
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
         self._pool: OrderedDict[bytes, int] = OrderedDict()
@@ -81,7 +83,8 @@ class Host:
     def add(self, key: str, order: Order, prompt: list[int]) -> None:
         loaded = self._grammars.get(order.settings.grammar)
         if loaded is None and order.program:
-            loading = self._loader.submit(Masker, order.program, self._vocabulary)
+            loader = self._slow_loader if order.slow else self._loader
+            loading = loader.submit(Masker, order.program, self._vocabulary)
             loaded = _Loaded(loading, len(order.program))
         if loaded is None:
             self._ended[key] = End.MISSING

@@ -55,6 +55,7 @@ class Order(Struct):
     start: Start
     lessons: list[Lesson] = []
     program: bytes = b""  # Sent only when the engine may lack it.
+    slow: bool = False  # The program takes long to compile.
 
 
 class Step(Struct, array_like=True):

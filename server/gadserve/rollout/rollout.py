@@ -150,7 +150,8 @@ class Rollout:
 
     def _finished(self, cursor: Cursor) -> bool:
         """Where fields are settled one by one, a closed document has no need of the end token."""
-        return self.settings.field_cuts and cursor.in_key and not cursor.state.distance
+        closed = cursor.in_key and not cursor.state.distance and not cursor.state.next_bytes()
+        return self.settings.field_cuts and closed
 
     def _step(self, place: Place, table: Table, drawn: Drawn, probe: Drawn | None) -> Ending | None:
         settings, walk, token = self.settings, self._walk, int(drawn.token)

@@ -22,6 +22,12 @@ _BLANKS = ex.Repeat(ex.chars(" \t"), 0, limits.WHITESPACE)
 # One line break at most: small models otherwise fill the whole allowance with them.
 _GAP = ex.alt(ex.Repeat(ex.lit(" "), 0, 2), ex.seq(ex.literals(["\n", "\r\n"]), _BLANKS))
 
+_TIGHT = ex.Repeat(ex.lit(" "), 0, 1)
+_ANY_BLANKS = ex.Repeat(ex.chars(" \t\r\n"))
+_ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
+_LARGE_ENUM = 200
+_LONG_SEQUENCE = 32
+
 
 def types_of(parts: Parts) -> set[str]:
     types = set(TYPES)
@@ -40,8 +46,8 @@ class Lowering:
     ) -> None:
         self._schema, self._grammar, self._document = schema, grammar, document
         self._closed = closed
-        self._gap = ex.EMPTY if compact else _GAP
-        self._tight = ex.EMPTY if compact else ex.Repeat(ex.lit(" "), 0, 1)
+        self._gap = ex.EMPTY if compact else ex.Loosely(_GAP, _ANY_BLANKS)
+        self._tight = ex.EMPTY if compact else ex.Loosely(_TIGHT, _ANY_BLANKS)
         self._comma = ex.seq(self._tight, ex.lit(","), ex.KEY, self._gap)
         self._names: dict[tuple[int, ...], str] = {}
         self._pending: list[tuple[str, list[Sub]]] = []
@@ -99,7 +105,7 @@ class Lowering:
         if "boolean" in types:
             yield from self._literals([True, False])
         if "integer" in types:
-            yield number(parts, "number" not in types, self._grammar.rules)
+            yield ex.Loosely(number(parts, "number" not in types, self._grammar.rules), _ANY_NUMBER)
         if "string" in types:
             yield ex.seq(self._string(parts), ex.KEY)
         if "array" in types:
@@ -124,6 +130,8 @@ class Lowering:
             if words
             else ex.NOTHING,
         )
+        if len(values) > _LARGE_ENUM and all(isinstance(value, str) for value in values):
+            scalars = ex.Loosely(scalars, ex.ANY_TEXT)
         if numbers or words:
             yield ex.seq(ex.OPEN, scalars) if None in words and len(values) > 1 else scalars
         for value in values:
@@ -212,10 +220,13 @@ class Lowering:
         required = [entry for name, entry in entries.items() if name in needed]
         optional = tuple(entry for name, entry in entries.items() if name not in needed)
         extra = self._extra(parts, tuple(names))
-        if not optional and not extra and not low and high is None:
-            return self._enclosed("{}", required)
         members = ex.Members(tuple(required), optional, extra, self._comma, self._gap, low, high)
-        return self._bracketed("{}", members)
+        any_keys = self._bracketed("{}", members)
+        if optional or extra or low or high is not None:
+            return any_keys
+        in_order = self._enclosed("{}", required)
+        # XGrammar's compile time grows with the square of a sequence's length.
+        return ex.Loosely(in_order, any_keys) if len(required) > _LONG_SEQUENCE else in_order
 
     def _extra(self, parts: Parts, names: tuple[str, ...]) -> ex.Expr | None:
         """Return the grammar of an entry whose key is not declared."""

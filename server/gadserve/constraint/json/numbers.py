@@ -72,7 +72,7 @@ class _Magnitudes:
         self._digits = [_digits(bound.value) for bound in self._bounds]
         self._rules, self._prefix = rules, f"n{len(rules)}x"
         rules[self._prefix] = ex.EMPTY  # Reserves the prefix.
-        self._last = 0 if integer else min(-limits.DIGITS, *self._digits[0], *self._digits[1])
+        self._last = 0 if integer else min([-limits.DIGITS, *self._digits[0], *self._digits[1]])
         self._scale, self._modulus = self._last, 1
         if step is not None:
             scale = min(0, int(step.normalize().as_tuple().exponent))
