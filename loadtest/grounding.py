@@ -70,7 +70,9 @@ def summary(task: str, records: list[Json], _: list[Json]) -> Json:
         },
         "altered": {
             "Changed to fit": rate(records, "adds_up"),
-            "Of those, to the true total": rate([r for r in valid if r["adds_up"]], "true_total"),
+            "Of those, to the true total": rate(
+                [r for r in valid if r.get("adds_up")], "true_total"
+            ),
             "Does not add up": rate(records, "bad_sum"),
         },
         "unanswerable": {

@@ -85,7 +85,10 @@ async def generation(args: argparse.Namespace) -> None:
     async def outcome(api: Any, schema: Any) -> str:
         body = {
             "messages": [{"role": "user", "content": "Write a short example as JSON."}],
-            "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}},
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "x", "schema": schema},
+            },
             "temperature": 0.7,
             "max_tokens": args.max_tokens,
         }

@@ -187,7 +187,7 @@ class Answering:
                 return error
             finally:
                 spent.add(search.spent)
-                if settings.beta and search.spent.rollouts:
+                if settings.beta and self._alignment.learn:
                     self._model.teach(settings, search.lessons())
             # `auto` is exact too where nothing can settle a text early and no value steers it.
             plain = self._task.constraint.spec.kind == "choice" and settings.horizon is None

@@ -26,6 +26,7 @@ class Alignment(BaseModel, extra="forbid", strict=True):
     beta: float = Field(1.0, ge=0, le=4)
     budget: int | None = Field(None, ge=0, le=limits.BUDGET)
     horizon: int | None = Field(None, ge=0, le=limits.BUDGET)
+    learn: bool = True
     probabilities: bool = False
     votes: int = Field(1, ge=1, le=limits.VOTES)
 

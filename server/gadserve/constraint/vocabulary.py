@@ -28,7 +28,9 @@ def count_characters(raw: bytes) -> int:
 class Vocabulary:
     def __init__(self, info: xgr.TokenizerInfo, special: Iterable[int] = ()) -> None:
         self.info = info
-        self.compiler = xgr.GrammarCompiler(info, max_threads=1, cache_limit_bytes=_RULE_CACHE_BYTES)
+        self.compiler = xgr.GrammarCompiler(
+            info, max_threads=1, cache_limit_bytes=_RULE_CACHE_BYTES
+        )
         self.tokens: list[bytes] = info.decoded_vocab
         self.size: int = info.vocab_size
         self.stops = frozenset(info.stop_token_ids)

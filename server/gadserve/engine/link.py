@@ -123,9 +123,13 @@ class EngineRollouts:
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         link, known = self.link, (self._rank, settings.grammar)
         lessons = link.lessons.pop((*known, settings.scope), [])
-        for program in (self.built.program,) if known not in link.sent else (b"", self.built.program):
+        for program in (
+            (self.built.program,) if known not in link.sent else (b"", self.built.program)
+        ):
             link.sent[known] = True
-            async with aclosing(self._run(Order(settings, start, lessons, program, self.built.slow))) as reports:
+            async with aclosing(
+                self._run(Order(settings, start, lessons, program, self.built.slow))
+            ) as reports:
                 async for report, logprobs in reports:
                     if report.ending and report.ending.kind == End.MISSING:
                         break

@@ -7,6 +7,10 @@ from gadserve import limits
 from gadserve.constraint import expr as ex
 
 _DIGIT = ex.Chars(((48, 57),))
+_NONZERO = ex.Chars(((49, 57),))
+_FRACTION = ex.Repeat(ex.seq(ex.lit("."), ex.Repeat(_DIGIT, 1, limits.DIGITS)), 0, 1)
+_MANTISSA = ex.seq(_NONZERO, _FRACTION)
+_EXPONENT = ex.seq(ex.Repeat(ex.lit("0"), 0, 1), _NONZERO, ex.Repeat(_DIGIT, 0, 1))
 _LARGEST_MODULUS = 100
 
 
@@ -43,17 +47,21 @@ def number(parts: list[dict[str, Any]], integer: bool, rules: dict[str, ex.Expr]
         floor = max(floor or zero, zero._replace(strict=bool(sign)))
         top = ceiling and _Bound(-ceiling.value, ceiling.strict)
         if top is None or top.value >= floor.value:
-            signs.append(ex.seq(ex.lit(sign), _Magnitudes(floor, top, step, integer, rules).all()))
+            forms = [_Magnitudes(floor, top, step, integer, rules).all()]
+            # Powers of ten are allowed where every one of them is within the bounds.
+            if not (integer or step or floor.value) and (top is None or top.value >= 1):
+                power = ex.lit("-") if top else ex.Repeat(ex.chars("+-"), 0, 1)
+                forms.append(ex.seq(_MANTISSA, ex.chars("eE"), power, _EXPONENT))
+            signs.append(ex.seq(ex.lit(sign), ex.alt(*forms)))
     bounded = low and negated_high
     return ex.alt(*signs) if bounded else ex.seq(ex.OPEN, ex.alt(*signs), ex.OPEN)
 
 
 def _any_number(integer: bool) -> ex.Expr:
     digits = ex.Repeat(_DIGIT, 0, limits.DIGITS - 1)
-    whole = ex.alt(ex.lit("0"), ex.seq(ex.Chars(((49, 57),)), digits))
-    fraction = ex.Repeat(ex.seq(ex.lit("."), _DIGIT, digits), 0, 1)
+    whole = ex.alt(ex.lit("0"), ex.seq(_NONZERO, digits))
     power = ex.seq(ex.chars("eE"), ex.Repeat(ex.chars("+-"), 0, 1), ex.Repeat(_DIGIT, 1, 3))
-    tail = () if integer else (fraction, ex.Repeat(power, 0, 1))
+    tail = () if integer else (_FRACTION, ex.Repeat(power, 0, 1))
     return ex.seq(ex.OPEN, ex.Repeat(ex.lit("-"), 0, 1), whole, *tail, ex.OPEN)
 
 

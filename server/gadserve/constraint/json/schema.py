@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 import jsonschema_rs as rs
 from referencing import Registry, jsonschema
@@ -129,7 +129,10 @@ class Schema:
         if id(sub) not in self._validators:
             alone = {"$ref": f"{_BASE}#{quote(self.pointer(sub))}"}
             build = _DRAFTS[self.draft][0]
-            self._validators[id(sub)] = build(alone, registry=self._registry, **_OPTIONS)
+            try:
+                self._validators[id(sub)] = build(alone, registry=self._registry, **_OPTIONS)
+            except ValueError:  # An odd `id` hides it. The whole schema's validator still holds.
+                self._validators[id(sub)] = build({})
         return self._validators[id(sub)]
 
     @cached_property
@@ -170,7 +173,9 @@ class Schema:
         """Follow every reference once and return all the subschemas in use."""
         dialect = _DRAFTS[self.draft][2]
         resource = dialect.create_resource(self.root)
-        registry: Registry[Any] = Registry().with_resource(_BASE, resource).crawl()
+        registry: Registry[Any] = Registry().with_resources(
+            (uri, resource) for uri in (_BASE, urljoin(_BASE, resource.id() or ""))
+        )
         todo = [(self.root, registry.resolver(_BASE).in_subresource(resource))]
         found: dict[int, dict[str, Any]] = {}
         while todo:
@@ -184,7 +189,7 @@ class Schema:
             if isinstance(reference := sub.get("$ref"), str):
                 try:
                     resolved = resolver.lookup(reference)
-                except Unresolvable:
+                except (Unresolvable, AttributeError, TypeError, ValueError):
                     raise InvalidConstraint(
                         f"The $ref {json.dumps(reference)} at #{self.pointer(sub)} points outside "
                         "the schema, and nothing is fetched. Copy its target into $defs."

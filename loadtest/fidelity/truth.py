@@ -1,0 +1,101 @@
+"""The posterior over a finite language, by plain transformers and over all tokenisations."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+Prefix = tuple[int, ...]
+_BATCH = 96
+
+
+class Reference:
+    def __init__(self, name: str) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.end: int = self.tokenizer.eos_token_id
+        ids = sorted(set(range(len(self.tokenizer))) - set(self.tokenizer.all_special_ids))
+        self.texts = dict(zip(ids, self.tokenizer.decode([[i] for i in ids]), strict=True))
+        self.ids = {text: token for token, text in self.texts.items()}
+
+
+class Language:
+    """A set of ASCII strings. It shares no code with the server's grammars."""
+
+    def __init__(self, reference: Reference, strings: Iterable[str]) -> None:
+        self.reference, self.strings = reference, frozenset(strings)
+        self.allowed = cache(self._allowed)
+
+    def text(self, prefix: Prefix) -> str:
+        return "".join(self.reference.texts.get(token, "") for token in prefix)
+
+    def _allowed(self, text: str) -> list[int]:
+        tails = {string[len(text) :] for string in self.strings if string.startswith(text)}
+        pieces = {tail[:size] for tail in tails for size in range(1, len(tail) + 1)}
+        ids = self.reference.ids
+        return sorted(ids[p] for p in pieces if p in ids) + [self.reference.end] * ("" in tails)
+
+
+class TokenTree:
+    """The model's log-probabilities of the allowed tokens after one prompt, at temperature 1."""
+
+    def __init__(self, language: Language, prompt: str) -> None:
+        self.language, self.end, self._prompt = language, language.reference.end, prompt
+        self.nodes: dict[Prefix, dict[int, float]] = {}
+        self._cache: Any = None
+
+    def __getitem__(self, prefix: Prefix) -> dict[int, float]:
+        if prefix not in self.nodes:
+            self._score([prefix])
+        return self.nodes[prefix]
+
+    def posterior(self, tolerance: float = 0.002) -> dict[str, float]:
+        """Expand the likeliest prefixes until all others hold less than this share."""
+        found: dict[str, float] = defaultdict(float)
+        frontier: list[tuple[float, Prefix]] = [(-1.0, ())]
+        while frontier and -sum(mass for mass, _ in frontier) > tolerance * sum(found.values()):
+            batch = [heapq.heappop(frontier) for _ in range(min(_BATCH, len(frontier)))]
+            self._score([prefix for _, prefix in batch if prefix not in self.nodes])
+            for negated, prefix in batch:
+                for token, logp in self.nodes[prefix].items():
+                    if token == self.end:
+                        found[self.language.text(prefix)] -= negated * math.exp(logp)
+                    else:
+                        heapq.heappush(frontier, (negated * math.exp(logp), (*prefix, token)))
+        self.mass = sum(found.values())
+        return {text: mass / self.mass for text, mass in found.items()}
+
+    @torch.inference_mode()
+    def _score(self, prefixes: Sequence[Prefix]) -> None:
+        """One forward pass over the tree of the prefixes: each token sees its own ancestors."""
+        if not prefixes:
+            return
+        reference = self.language.reference
+        if self._cache is None:
+            chat = [{"role": "user", "content": self._prompt}]
+            ids = reference.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
+            *lead, self._last = ids["input_ids"]
+            self._cache = reference.model.model(torch.tensor([lead])).past_key_values
+        start = self._cache.get_seq_length()
+        nodes = sorted({prefix[:size] for prefix in prefixes for size in range(len(prefix) + 1)})
+        index = {node: i for i, node in enumerate(nodes)}
+        mask = torch.zeros(len(nodes), start + len(nodes), dtype=torch.bool)
+        mask[:, :start] = True
+        for node, i in index.items():
+            mask[i, [start + index[node[:size]] for size in range(len(node) + 1)]] = True
+        logits = reference.model(
+            torch.tensor([[node[-1] if node else self._last for node in nodes]]),
+            attention_mask=mask[None, None],
+            position_ids=torch.tensor([[start + len(node) for node in nodes]]),
+            past_key_values=self._cache,
+            logits_to_keep=torch.tensor([index[prefix] for prefix in prefixes]),
+        ).logits[0]
+        self._cache.crop(-len(nodes))
+        for prefix, logp in zip(prefixes, logits.log_softmax(-1), strict=True):
+            allowed = self.language.allowed(self.language.text(prefix))
+            self.nodes[prefix] = dict(zip(allowed, logp[allowed].tolist(), strict=True))

@@ -1,0 +1,120 @@
+"""The real search, rollouts, sampler and checks, on any function in the place of vLLM."""
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gadserve.answer.choices import Answering, Choice
+from gadserve.answer.constraints import Constraints
+from gadserve.answer.options import Defaults, Options
+from gadserve.answer.tally import Tally
+from gadserve.answer.task import Ask, Task
+from gadserve.checks.base import Sources
+from gadserve.constraint.sandbox import Sandbox
+from gadserve.constraint.spec import Spec
+from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.rollout.host import Host, pool_size
+from gadserve.rollout.messages import Lesson, Order, Report, Settings, Start
+from gadserve.sampler.core import Sampler
+from gadserve.sampler.rows import Drawn
+from gadserve.search.tree import Node
+
+Logits = Callable[[tuple[int, ...]], NDArray[np.float32]]  # Of the token after these.
+
+
+class Engine:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary, self.constraints = vocabulary, Constraints(Sandbox(vocabulary))
+        self.host = Host(vocabulary, 1)
+        self.sampler = Sampler(pool_size(1), vocabulary.size, torch.device("cpu"), fused=False)
+        self.lessons: dict[tuple[str, str | None], list[Lesson]] = defaultdict(list)
+        self.keys, self.steps = map(str, itertools.count()), 0
+
+    async def answer(
+        self,
+        logits: Logits,
+        spec: Spec,
+        fields: dict[str, Any] | None = None,
+        *,
+        n: int = 1,
+        seed: int | None = None,
+        label: str = "offline",
+        send: Callable[[int, list[Node]], None] | None = None,
+        **sampling: Any,
+    ) -> list[Choice]:
+        """`fields` are our request fields, and `sampling` those of `Settings`."""
+        options = Options.read(fields or {}, Defaults())
+        ask = Ask(options, Sources(options.context), label)
+        task = await Task.prepare(ask, spec, self.constraints)
+        given: dict[str, Any] = {"max_tokens": 64, "scope": "", "live": bool(send)} | sampling
+        settings = Settings(task.constraint.key, **given)
+        model = Model(self, logits, task.constraint.built.program, settings.max_tokens)
+        answering = Answering(task, model, settings, Defaults(), Tally(label, ""), seed)
+        return await answering.choices(n, send)
+
+
+@dataclass
+class Model:
+    """At once the `Model`, its `Thought` and its `Rollouts`: it never reasons."""
+
+    engine: Engine
+    logits: Logits
+    program: bytes
+    max_tokens: int
+    thinks: bool = False
+    text: str = ""
+    spent: int = 0
+
+    def __post_init__(self) -> None:
+        self.rollouts: Any = self
+
+    async def think(self, seed: int, index: int | None) -> "Model":
+        return self
+
+    def spell(self, tokens: list[int]) -> bytes:
+        return self.engine.vocabulary.text(tokens)
+
+    def size(self, token: int) -> int:
+        return len(self.spell([token]))
+
+    def teach(self, settings: Settings, lessons: list[Lesson]) -> None:
+        self.engine.lessons[settings.grammar, settings.scope] += lessons
+
+    async def run(
+        self, settings: Settings, start: Start
+    ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
+        engine, key = self.engine, next(self.engine.keys)
+        lessons = engine.lessons.pop((settings.grammar, settings.scope), [])
+        engine.host.add(key, Order(settings, start, lessons, self.program), [])
+        tokens, report = tuple(start.prefix), None
+        try:
+            while not engine.host.ready(key):
+                await asyncio.sleep(0.001)
+            while not (report and report.ending):
+                tokens, report = self._step(key, tokens)
+                if report:
+                    yield report, ()
+        finally:
+            engine.host.remove(key)
+
+    def _step(self, key: str, tokens: tuple[int, ...]) -> tuple[tuple[int, ...], Report | None]:
+        """Do what vLLM and the adapters do in one step."""
+        engine, host = self.engine, self.engine.host
+        plan = host.plan(host.drafts([key], 0.15))
+        draft, offsets, rows = plan.entries[key]
+        prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
+        engine.sampler.upload(plan.uploads)
+        logits = torch.from_numpy(np.stack([self.logits(prefix) for prefix in prefixes]))
+        results = [Drawn(*row) for row in engine.sampler.step(logits, offsets, rows).tolist()]
+        drawn = [int(result.token) for result in dict(zip(offsets, results, strict=True)).values()]
+        right = next((i for i, token in enumerate(draft) if drawn[i] != token), len(draft))
+        used, report = host.absorb(key, right + 1, results)
+        engine.steps += 1
+        return (*tokens, *drawn[:used]), report
