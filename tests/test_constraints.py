@@ -240,7 +240,12 @@ def test_the_strict_parser_and_the_scanner_survive_any_text(text):
 
 
 @quick
-@given(st.lists(st.text(max_size=4), min_size=1, max_size=5), st.text(max_size=4))
+@given(
+    st.lists(
+        st.text(st.characters(codec="utf-8", min_codepoint=1), max_size=4), min_size=1, max_size=5
+    ),
+    st.text(max_size=4),
+)
 def test_a_choice_is_text_whatever_it_holds(options, other):
     compiled = masker(choice_spec(options))
     assert all(compiled.accepts(option.encode()) for option in options)
@@ -369,6 +374,7 @@ DOUBLING = {str(i): {"allOf": [{"$ref": f"#/$defs/{i + 1}"}] * 2} for i in range
         (Spec("grammar", "root ::= missing"), InvalidConstraint, "missing"),
         (Spec("grammar", 'root ::= "a" root'), Unsatisfiable, "base case"),
         (Spec("regex", "(a"), InvalidConstraint, "regex"),
+        (choice_spec(["a\0"]), InvalidConstraint, "NUL"),
         (choice_spec([]), Unsatisfiable, "no options"),
     ],
 )

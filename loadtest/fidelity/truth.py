@@ -55,11 +55,12 @@ class TokenTree:
         return self.nodes[prefix]
 
     def posterior(self, tolerance: float = 0.002) -> dict[str, float]:
-        """Expand the likeliest prefixes until all others hold less than this share."""
+        """Expand the likeliest prefixes until each of the others holds less than this share."""
         found: dict[str, float] = defaultdict(float)
         frontier: list[tuple[float, Prefix]] = [(-1.0, ())]
-        while frontier and -sum(mass for mass, _ in frontier) > tolerance * sum(found.values()):
+        while frontier and -frontier[0][0] > (least := tolerance * sum(found.values())):
             batch = [heapq.heappop(frontier) for _ in range(min(_BATCH, len(frontier)))]
+            batch = [entry for entry in batch if -entry[0] > least]
             self._score([prefix for _, prefix in batch if prefix not in self.nodes])
             for negated, prefix in batch:
                 for token, logp in self.nodes[prefix].items():

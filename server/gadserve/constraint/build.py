@@ -108,6 +108,8 @@ def _parse(spec: Spec) -> tuple[xgr.Grammar, ex.Grammar | None]:
     if spec.kind == "json":
         grammar.root = _lower(spec, spec.parsed(), grammar, 0)
     elif spec.kind == "choice":
+        if any("\0" in option for option in spec.parsed()):
+            raise InvalidConstraint("An option of `choice` holds a NUL. Remove it.")
         grammar.rules["option"] = ex.literals(spec.parsed())
         grammar.root, grammar.costs = "option", rule_lengths(grammar.rules)
     else:

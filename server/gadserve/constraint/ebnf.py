@@ -40,8 +40,6 @@ class _Printer:
 
     def show(self, node: ex.Expr) -> str:
         match node:
-            case ex.Lit(data) if b"\0" in data:  # It would end XGrammar's literal.
-                return " [\\x00] ".join(self.show(ex.Lit(part)) for part in data.split(b"\0"))
             case ex.Lit(data):
                 return '"' + "".join(_character(ord(char)) for char in data.decode()) + '"'
             case ex.Chars(ranges):

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import islice
 
 from gadserve.rollout.messages import End, Start, Step
 from gadserve.rollout.trial import log_sum
@@ -12,7 +11,7 @@ from gadserve.search.search import Search
 from gadserve.search.tree import Node
 
 _WIDTH = 16
-_TOLERANCE = 0.005  # Stop when what is untried could hold no more than this share.
+_TOLERANCE = 0.002  # A branch that can hold no more than this share is left out.
 
 
 async def pool(
@@ -31,21 +30,21 @@ async def pool(
     while True:
         landings = list(tree.frontier(root))
         found = log_sum(mass for _, untried, mass in landings if not untried)
-        unknown = log_sum(mass for _, untried, mass in landings if untried)
-        spent = search.spent.tokens >= search.budget and found > -math.inf
-        if spent or unknown <= found + math.log(_TOLERANCE):
-            break
-        chosen = list(islice((landing for landing in landings if landing.untried), _WIDTH))
-        # Until an option is known, nothing says what is negligible: follow each branch far.
+        least = found + math.log(_TOLERANCE)
+        heavy = [landing for landing in landings if landing.untried and landing.mass > least]
         over = search.spent.tokens >= search.budget
-        least = -math.inf if over else max(chosen[-1].mass - 3, found + math.log(_TOLERANCE / 16))
+        if not heavy or (over and found > -math.inf):
+            break
+        chosen = heavy[:_WIDTH]
+        # Past the budget with no option known, follow each branch to its end.
+        least = -math.inf if over else max(chosen[-1].mass - 3, least)
         await asyncio.gather(
             *(
                 search.explore(node, Start(give_up=least - (mass - node.rest), until=until))
                 for node, _, mass in chosen
-                if mass >= min(least, chosen[0].mass)
             )
         )
+    unknown = log_sum(landing.mass for landing in heavy)
     masses: dict[str, float] = defaultdict(float)
     for node, untried, mass in landings:
         if (

@@ -1,0 +1,81 @@
+"""`gad lint` and `gad compare`, as a user runs them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gadserve.commands.compare import picture
+from gadserve.commands.lint import lint
+from tests.toy import closed
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run_lint(tmp_path, capsys):
+    def write(name, content):
+        data = content if isinstance(content, bytes) else json.dumps(content, indent=2).encode()
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    def run(constraint, accept=(), reject=(), name="schema.json"):
+        good = [write(f"good{i}", each) for i, each in enumerate(accept)]
+        bad = [write(f"bad{i}", each) for i, each in enumerate(reject)]
+        return lint(write(name, constraint), good, bad, None, None), capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["sentiment", "helpdesk", "invoice"])
+def test_the_worked_schemas_have_no_traps(run_lint, name):
+    status, out = run_lint((ROOT / f"grammars/{name}.json").read_bytes())
+    assert (status, "warning" in out, "mask " in out) == (0, False, True)
+
+
+def test_lint_sorts_and_tests(run_lint):
+    schema = closed(tags={"type": "array", "contains": {"const": "a"}, "title": "Tags"})
+    status, out = run_lint(schema, accept=[{"tags": ["a"]}], reject=[{"tags": []}])
+    assert status == 0
+    assert "checker    #/properties/tags/contains" in out
+    assert "annotation #/properties/tags/title" in out
+    assert run_lint(schema, accept=[{"tags": ["b"]}])[0] == 1
+    assert run_lint(schema, reject=[{"tags": ["a"]}])[0] == 1
+
+
+def test_lint_reads_files_as_windows_saves_them(run_lint):
+    grammar = b'\xef\xbb\xbfroot ::= "a" rest\r\nrest ::= "b"+\r\n'
+    assert run_lint(grammar, [b"\xef\xbb\xbfabb\r\n"], [b"ba"], name="g.ebnf")[0] == 0
+    with pytest.raises(ValueError, match="not UTF-8"):
+        run_lint("{}".encode("utf-16"))
+
+
+def test_lint_warns_of_traps(run_lint):
+    quote = {"type": "string", "x-check": {"quote": {"of": "text"}}}
+    _, out = run_lint(closed(answer=quote, reasoning={"type": "string"}))
+    assert "no way to abstain" in out
+    assert "'reasoning' comes after 'answer'" in out
+    parameters = closed(ids={"type": "array", "x-check": {"on_fail": "drop"}})
+    _, out = run_lint({"tools": [{"function": {"name": "f", "parameters": parameters}}]})
+    assert "`drop` in tool arguments" in out
+
+
+def test_lint_fails_on_a_fault(run_lint):
+    status, out = run_lint(closed(n={"type": "integer", "minimum": 2, "maximum": 1}))
+    assert (status, "#/properties/n" in out) == (1, True)
+
+
+def test_the_picture_says_where_masking_went_wrong():
+    drawn = picture({"card_a": 0.5, "card_b": 0.4, "cash": 0.1}, {"card_a": 0.2, "cash": 0.8})
+    assert "Total variation: 0.70" in drawn
+    assert 'They part at "car": masking goes that way 90% of the time' in drawn
+    assert "\x1b" not in picture({"\x1b[2J": 1}, {"a": 1})
+
+
+def test_compare_shows_both_sides(server):
+    command = [sys.executable, "-m", "gadserve.cli", "compare", ROOT / "examples/intent.json"]
+    command += ["--url", server.url, "--api-key", server.api_key]
+    out = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    assert all(word in out for word in ("masking", "aligned", "charged_twice", "They part at"))
