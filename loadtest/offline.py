@@ -22,8 +22,7 @@ from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.rollout.host import Host, pool_size
 from gadserve.rollout.messages import Lesson, Order, Report, Settings, Start
-from gadserve.sampler.core import Sampler
-from gadserve.sampler.rows import Drawn
+from gadserve.sampler.core import Sampler, unpack
 from gadserve.search.tree import Node
 
 Logits = Callable[[tuple[int, ...]], NDArray[np.float32]]  # Of the token after these.
@@ -112,7 +111,7 @@ class Model:
         prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
         engine.sampler.upload(plan.uploads)
         logits = torch.from_numpy(np.stack([self.logits(prefix) for prefix in prefixes]))
-        results = [Drawn(*row) for row in engine.sampler.step(logits, offsets, rows).tolist()]
+        results = unpack(engine.sampler.step(logits, offsets, rows), rows)
         drawn = [int(result.token) for result in dict(zip(offsets, results, strict=True)).values()]
         right = next((i for i, token in enumerate(draft) if drawn[i] != token), len(draft))
         used, report = host.absorb(key, right + 1, results)

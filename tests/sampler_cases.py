@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from gadserve.sampler.core import Sampler
-from gadserve.sampler.rows import Row, Shaping
+from gadserve.sampler.core import Sampler, unpack
+from gadserve.sampler.rows import WIDTH, Row, Shaping
 
 VOCABULARY = 9001
 
@@ -35,7 +35,8 @@ def step(logits, masks, rows, fused=False, device="cpu"):
     words = -(-logits.shape[1] // 32) * 4
     packed = (np.packbits(mask, bitorder="little").tobytes().ljust(words, b"\0") for mask in masks)
     sampler.upload(enumerate(packed))
-    return sampler.step(logits.to(device), range(len(rows)), rows).cpu().numpy()
+    result = sampler.step(logits.to(device), range(len(rows)), rows).cpu()
+    return np.array([drawn[:WIDTH] for drawn in unpack(result, rows)])
 
 
 def compare(device):

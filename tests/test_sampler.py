@@ -38,7 +38,7 @@ def test_each_row_is_the_inverse_cdf_of_its_weights(seed):
         others = np.delete(weights, token)
         rest = logsumexp(others) if row.temperature else others.max()
         expected = (token, logp[token], logp.max(), logsumexp(logp[mask]), rest)
-        assert drawn == pytest.approx(expected, rel=1e-5, abs=1e-3)
+        assert drawn[:5] == pytest.approx(expected, rel=1e-5, abs=1e-3)
 
 
 def outcomes(probabilities, mask, **fields):

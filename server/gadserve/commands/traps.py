@@ -25,11 +25,10 @@ def traps(plan: CheckPlan, tool: bool) -> Iterator[tuple[str, str]]:
             )
     for sub in schema.subschemas:
         names, where = list(sub.get("properties", ())), schema.pointer(sub)
-        late = [name for name in names[1:] if _REASONING.search(name)]
-        if late and not _REASONING.search(names[0]):
+        if len(names) > 1 and _REASONING.search(names[-1]) and not _REASONING.search(names[0]):
             yield (
                 where,
-                f"{late[0]!r} comes after {names[0]!r}, so it cannot inform it. Put it first.",
+                f"{names[-1]!r} comes after {names[0]!r}, so it cannot inform it. Put it first.",
             )
         if names and "type" not in sub and sub is schema.root and not tool:
             yield where, 'it has properties but no "type": "object", so any string or number fits.'

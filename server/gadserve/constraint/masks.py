@@ -15,6 +15,7 @@ from gadserve.constraint.spec import Program
 from gadserve.constraint.tracker import State, Tracker
 from gadserve.constraint.vocabulary import Bools, Vocabulary
 
+_FEW = 512
 _TRACKER_OBJECT_BYTES = 400
 _DECODED_BYTES_A_BYTE = 8
 _MOST_REMEMBERED_BYTES = 64 << 20
@@ -23,6 +24,7 @@ _MOST_REMEMBERED_BYTES = 64 << 20
 class Mask(NamedTuple):
     bits: bytes  # One a token, as XGrammar packs them.
     size: int
+    few: bytes = b""  # int32: the allowed tokens, if they are few.
 
     def allows(self, token: int) -> bool:
         return bool(self.bits[token >> 3] >> (token & 7) & 1)
@@ -110,7 +112,9 @@ class Masker:
         return mask
 
     def of(self, allowed: Bools) -> Mask:
-        return Mask(self.vocabulary.pack(allowed), int(np.count_nonzero(allowed)))
+        size = int(np.count_nonzero(allowed))
+        few = np.flatnonzero(allowed).astype(np.int32).tobytes() if size <= _FEW else b""
+        return Mask(self.vocabulary.pack(allowed), size, few)
 
     def ruled(self, mask: Mask, cursor: Cursor, rules: StringRules) -> Mask:
         """Narrow a position's mask by the rules on the string being written or about to be."""

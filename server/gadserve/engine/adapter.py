@@ -12,11 +12,12 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from gadserve.engine.wire import Sampling
 from gadserve.rollout.host import Entry, pool_size
-from gadserve.sampler.core import Sampler
+from gadserve.sampler.core import Sampler, tokens_of, unpack
+from gadserve.sampler.rows import Row
 from gadserve.sampler.shaping import to_device
 
 _CERTAIN = 1e9  # Rollouts are greedy to vLLM, so this logit makes it take our token.
-_Results = list[tuple[dict[str, slice], Tensor]]
+_Results = list[tuple[dict[str, slice], list[Row], Tensor]]
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -52,9 +53,9 @@ class Adapter:
             self._draws[key] = list({o: first + i for i, o in enumerate(entry.offsets)}.values())
         if not rows:
             return
-        drawn_R5 = self._sampler.step(logits_BV, flat, rows)
-        self._tokens_R = drawn_R5[:, 0].long().to(self.device, non_blocking=True)
-        self._results.append((spans, drawn_R5.to("cpu", non_blocking=True)))
+        result_N = self._sampler.step(logits_BV, flat, rows)
+        self._tokens_R = tokens_of(result_N, len(rows))
+        self._results.append((spans, rows, result_N.to("cpu", non_blocking=True)))
         forced = [
             (flat[i], i)
             for draws in self._draws.values()
@@ -103,7 +104,7 @@ class Adapter:
 
 def _with_results(output: Any, results: _Results) -> Any:
     if results:
-        lists = [(spans, drawn.tolist()) for spans, drawn in results]
+        lists = [(spans, unpack(result, rows)) for spans, rows, result in results]
         output.pooler_output = [
             {key: rows[span] for spans, rows in lists for key, span in spans.items()}
         ]

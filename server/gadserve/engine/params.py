@@ -89,5 +89,6 @@ def settings_of(
         keep_stop=params.include_stop_str_in_output,
         scope=scope,
         drafts=drafts and not one_row and params.num_logprobs is None,
+        forks=params.num_logprobs is None,
         live=params.output_kind == RequestOutputKind.DELTA,
     )

@@ -62,7 +62,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
         self._drafting = _can_draft(vllm_config)
         self._overlaps = bool(vllm_config.scheduler_config.async_scheduling)
         self._drawing: set[str] = set()  # The rollouts whose draws are not back yet.
-        self._results: dict[str, list[list[float]]] = {}
+        self._results: dict[str, list[Drawn]] = {}
         self._reports: dict[str, tuple[int, bytes]] = {}
 
     def add_request(self, request: Request) -> None:
@@ -135,8 +135,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
     ) -> Any:
         if (key := request.request_id) not in self._host:
             return super()._update_request_with_output(request, new_token_ids, **kwargs)
-        results = [Drawn(*row) for row in self._results.get(key, ())]
-        used, report = self._host.absorb(key, len(new_token_ids), results)
+        used, report = self._host.absorb(key, len(new_token_ids), self._results.get(key, ()))
         tokens, stopped = super()._update_request_with_output(
             request, new_token_ids[:used], **kwargs
         )

@@ -30,6 +30,7 @@ class Settings(Struct, frozen=True):
     masked: bool = False  # Score tokens as masking would: among the allowed ones alone.
     scope: str | None = None  # Whose learned values and habits to use. None is nobody's.
     drafts: bool = True
+    forks: bool = True  # Report the tokens not taken. They come without vLLM's `logprobs`.
     live: bool = False  # Report steps as they come, not only at the end.
 
 
@@ -70,6 +71,15 @@ class Step(Struct, array_like=True):
     formal: bool = False  # The token is part of a key or of punctuation.
     prose: bool = False  # The token is free text before or between tags.
     passed: float = 0.0  # Of the mass that the grammar allows, the share that checks let stand.
+    distance: int = 0  # The fewest bytes from after the token to an end.
+
+
+class Fork(Struct, array_like=True):
+    """The likeliest tokens that a rejected rollout did not take at one step."""
+
+    depth: int
+    steps: list[tuple[Step, bool]]  # Each with whether it makes the text whole.
+    rest: float  # The step's `rest` without them.
 
 
 class End(IntEnum):
@@ -95,6 +105,7 @@ class Ending(Struct, array_like=True):
     keep: int | None = None  # A stop string cuts the text to this many bytes.
     complete: bool = True  # With LENGTH: the text fits the grammar as it stands.
     verdict: Verdict = Verdict.ACCEPTED
+    forks: list[Fork] = []
     mask_seconds: float = 0.0
     recomputed: int = 0  # The tokens of prompt and prefix that the cache lacked at a fork.
 

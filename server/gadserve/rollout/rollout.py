@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
@@ -13,13 +13,14 @@ from gadserve.constraint.masks import Mask, Masker
 from gadserve.constraint.reader import Cursor
 from gadserve.rollout.drafts import Drafter, Guess, Habits
 from gadserve.rollout.endings import ending_after
+from gadserve.rollout.forks import Untaken, fork
 from gadserve.rollout.messages import End, Ending, Order, Report, Step
 from gadserve.rollout.trial import Trial
 from gadserve.rollout.values import NO_VALUES, Table, Values
 from gadserve.rollout.walk import Place, Walk
 from gadserve.sampler.rows import Drawn, Row, Shaping
 
-_OPEN, _PROSE, _SEAM = int(Flag.OPEN), int(Flag.PROSE), int(Flag.KEY | Flag.VALUE)
+_PROSE = int(Flag.PROSE)
 _NO_REGRET = -1e-6
 
 
@@ -39,10 +40,13 @@ class Rollout:
             self._seen.update(self._start.prefix)
         # While a greedy answer has cost no regret, nothing may steer it.
         self._pristine = self._start.pristine and not self.settings.temperature
+        # Only a rejection can correct a value that is too high.
+        self._hopeful = self._start.test or self._start.give_up is not None
         self._places: list[Place] = []
         self._guesses: list[Guess | None] = []
         self._tables: list[Table] = []
         self._steps: list[Step] = []
+        self._untaken: deque[Untaken] = deque()
         self._mask_seconds = 0.0
         self.ending: Ending | None = None
 
@@ -59,7 +63,7 @@ class Rollout:
             if not guess or (chance := chance * guess.chance) < least_chance:
                 break
             cursor = cursor.advance(walk.vocabulary.tokens[guess.token])
-            if not cursor or walk.ends(guess.token, place) or self._finished(cursor):
+            if not cursor or walk.ends(guess.token, place) or walk.finished(cursor):
                 break
             draft.append(guess.token)
         return draft
@@ -85,7 +89,13 @@ class Rollout:
                 yield offset, row._replace(mask=pool(place.unchecked))
             yield (
                 offset,
-                row._replace(mask=pool(place.mask), tokens=table.tokens, values=table.values),
+                row._replace(
+                    mask=pool(place.mask),
+                    peek=place.mask.few if self._forks_at(place) else b"",
+                    default=table.default,
+                    tokens=table.tokens,
+                    values=table.values,
+                ),
             )
 
     def absorb(self, count: int, results: Sequence[Drawn]) -> int:
@@ -125,6 +135,14 @@ class Rollout:
         self._mask_seconds += time.perf_counter() - began
         return place
 
+    def _forks_at(self, place: Place) -> bool:
+        """Whether a search may branch here, and only the grammar decides where a token leads."""
+        settings, cursor = self.settings, place.cursor
+        plain = not (settings.stop or settings.stop_tokens or self._start.until)
+        settled = settings.horizon == 0 or (settings.open_cuts and place.open)
+        formal = settings.field_cuts and cursor and cursor.in_key
+        return settings.forks and self._hopeful and plain and not (settled or formal)
+
     def _table(self, place: Place, first: bool) -> Table:
         table, beta, cursor = NO_VALUES, self.settings.beta, place.cursor
         if self._values and place.position and beta and not self._pristine:
@@ -132,10 +150,13 @@ class Rollout:
             table = self._values.table(
                 place.position,
                 beta,
+                self._hopeful and not (self.settings.field_cuts and cursor and cursor.in_key),
                 lambda: self._walk.distances(cursor.state, place.mask) if cursor and whole else {},
             )
         if first and self._start.banned:
-            return Table.of(table.by_token | dict.fromkeys(self._start.banned, -math.inf))
+            return Table.of(
+                table.by_token | dict.fromkeys(self._start.banned, -math.inf), table.default
+            )
         return table
 
     def _penalised(self, guessed: list[int]) -> tuple[bytes, bytes]:
@@ -148,11 +169,6 @@ class Rollout:
             self._seen[token] -= 1
         return seen, counts
 
-    def _finished(self, cursor: Cursor) -> bool:
-        """Where fields are settled one by one, a closed document has no need of the end token."""
-        closed = cursor.in_key and not cursor.state.distance and not cursor.state.next_bytes()
-        return self.settings.field_cuts and closed
-
     def _step(self, place: Place, table: Table, drawn: Drawn, probe: Drawn | None) -> Ending | None:
         settings, walk, token = self.settings, self._walk, int(drawn.token)
         if not drawn.logp > -math.inf:
@@ -163,10 +179,10 @@ class Rollout:
         ends, before = walk.ends(token, place), place.cursor
         after = before if ends else before and before.advance(walk.vocabulary.tokens[token])
         ending = ending_after(walk, settings, self._start, token, after, ends)
-        if ending is None and after and self._finished(after):
+        if ending is None and after and walk.finished(after):
             ending = Ending(End.STOP)
-        cut = ending is not None or self._cuts(place, after)
-        value = table.by_token.get(token, 0.0)
+        cut = ending is not None or walk.cuts(place, after)
+        value = table.by_token.get(token, table.default)
         formal = bool(settings.field_cuts and before and before.in_key)
         # A field that a check steers is judged as a whole, which keeps the estimate of
         # what the check blocked unbiased.
@@ -192,21 +208,18 @@ class Rollout:
                 formal,
                 prose,
                 passed,
+                int(after.state.distance) if after else 0,
             )
         )
+        if drawn.peeked:
+            self._untaken.append(Untaken(depth, place, table, self._steps[-1], drawn.peeked))
+        while self._untaken and self._untaken[0].depth < floor:
+            self._untaken.popleft()
         if verdict:
             ending = ending or Ending(End.PAUSED)
             ending.verdict = verdict
+            ending.forks = [fork(walk, settings, untaken) for untaken in self._untaken]
         walk.take(token, after)
         if self._seen is not None:
             self._seen[token] += 1
         return ending
-
-    def _cuts(self, place: Place, after: Cursor | None) -> bool:
-        settings = self.settings
-        if settings.horizon == 0 or (settings.open_cuts and place.open):
-            return True
-        if not after or not settings.open_cuts:
-            return False
-        seam = settings.field_cuts and after.crossed & _SEAM
-        return bool(seam or after.crossed & _OPEN or self._walk.is_open(after))

@@ -25,11 +25,14 @@ class Table(NamedTuple):
     by_token: dict[int, float]
     tokens: bytes = b""
     values: bytes = b""
+    default: float = 0.0
 
     @classmethod
-    def of(cls, by_token: dict[int, float]) -> "Table":
+    def of(cls, by_token: dict[int, float], default: float) -> "Table":
         tokens = np.array(list(by_token), np.int32).tobytes()
-        return cls(by_token, tokens, np.array(list(by_token.values()), np.float32).tobytes())
+        return cls(
+            by_token, tokens, np.array(list(by_token.values()), np.float32).tobytes(), default
+        )
 
 
 NO_VALUES = Table({})
@@ -41,7 +44,7 @@ class _Position:
     def __init__(self) -> None:
         self.moments: dict[int, tuple[int, float, float]] = {}  # Count, mean and variance.
         self.distances: dict[int, float] | None = None
-        self.tables: dict[float, Table] = {}
+        self.tables: dict[tuple[float, bool], Table] = {}
 
 
 class Values:
@@ -65,19 +68,31 @@ class Values:
                 self._loss -= value
                 self._bytes += position.distances[token]
 
-    def table(self, key: int, beta: float, distances: Callable[[], dict[int, float]]) -> Table:
-        """`distances` gives each allowed token's distance to an end, for the unseen ones."""
-        if (position := self._positions.get(key)) is None:
+    def table(
+        self, key: int, beta: float, hopeful: bool, distances: Callable[[], dict[int, float]]
+    ) -> Table:
+        """Return the best guess of each value, or a hopeful one.
+
+        `distances` gives each allowed token's distance to an end: the prior for unseen ones.
+        """
+        if (position := self._positions.get(key)) is None or not position.moments:
             return NO_VALUES
-        if beta not in position.tables:
+        if (beta, hopeful) not in position.tables:
             if position.distances is None:
                 position.distances = distances()
-            rate = PRIOR_SHARE * self._loss / (self._bytes + 100)
+            if len(position.tables) > 4:
+                position.tables.clear()
+            rate = (PRIOR_SHARE if hopeful else 1) * self._loss / (self._bytes + 100)
             values = {token: -rate * far for token, far in position.distances.items()}
             for token, (count, mean, variance) in position.moments.items():
-                values[token] = (
-                    mean + MARGIN + SPREAD * math.sqrt(variance) + DOUBT / math.sqrt(count)
-                )
-            lowered = {token: beta * value for token, value in values.items() if value < 0}
-            position.tables = {beta: Table.of(lowered)}
-        return position.tables[beta]
+                margin = MARGIN + SPREAD * math.sqrt(variance) + DOUBT / math.sqrt(count)
+                values[token] = mean + margin * hopeful
+            seen = position.moments.values()
+            usual = sum(count * mean for count, mean, _ in seen) / sum(
+                count for count, _, _ in seen
+            )
+            scaled = {token: beta * min(value, 0) for token, value in values.items()}
+            position.tables[beta, hopeful] = Table.of(
+                scaled, 0 if hopeful else beta * min(usual, 0)
+            )
+        return position.tables[beta, hopeful]

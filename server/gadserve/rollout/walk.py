@@ -10,8 +10,8 @@ from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.tracker import State
 from gadserve.rollout.messages import Settings
 
+_OPEN, _SEAM = int(Flag.OPEN), int(Flag.KEY | Flag.VALUE)
 _WIDE = 0.8  # A mask that allows this share of the vocabulary is free text.
-_FEW = 512
 
 
 class Place(NamedTuple):
@@ -61,6 +61,21 @@ class Walk:
         free = any(self.masker.slots[slot].free for slot in cursor.state.slots)
         return free or bool(cursor.state.flags & Flag.OPEN)
 
+    def cuts(self, place: Place, after: Cursor | None) -> bool:
+        """Whether the token that leads from `place` to `after` settles the text."""
+        settings = self._settings
+        if settings.horizon == 0 or (settings.open_cuts and place.open):
+            return True
+        if not after or not settings.open_cuts:
+            return False
+        seam = settings.field_cuts and after.crossed & _SEAM
+        return bool(seam or after.crossed & _OPEN or self.is_open(after))
+
+    def finished(self, cursor: Cursor) -> bool:
+        """Where fields are settled one by one, a closed document has no need of the end token."""
+        closed = cursor.in_key and not cursor.state.distance and not cursor.state.next_bytes()
+        return self._settings.field_cuts and closed
+
     def ends(self, token: int, place: Place) -> bool:
         return token in self.vocabulary.stops or (token in self._extra_stops and self.whole(place))
 
@@ -69,9 +84,7 @@ class Walk:
 
     def distances(self, state: State, mask: Mask) -> dict[int, float]:
         """Return how far from an end each allowed token leaves the text."""
-        if mask.size > _FEW:
-            return {}
-        tokens = np.flatnonzero(self.vocabulary.unpack(mask.bits)).tolist()
+        tokens = np.frombuffer(mask.few, np.int32).tolist()
         after = {token: state.after(self.vocabulary.tokens[token]) for token in tokens}
         return {token: reached.distance for token, reached in after.items() if reached}
 

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gadserve.sampler.rows import Drawn, Row
+from gadserve.sampler.rows import WIDTH, Row
 from gadserve.sampler.shaping import to_device
 
 BLOCK = 4096
@@ -180,7 +180,7 @@ def step(logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row], pool_PW
     blocks = triton.cdiv(vocabulary, BLOCK)
     padded = triton.next_power_of_2(blocks)
     sums = logits_BV.new_empty((count, 5, padded), dtype=torch.float32)
-    drawn = logits_BV.new_empty((count, len(Drawn._fields)), dtype=torch.float32)
+    drawn = logits_BV.new_empty((count, WIDTH), dtype=torch.float32)
     _sum_blocks[count, blocks](*inputs, sums, vocabulary, BLOCK, padded, num_warps=8)
     _finish[(count,)](*inputs, sums, drawn, vocabulary, BLOCK, padded, num_warps=8)
     return drawn

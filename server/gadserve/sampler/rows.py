@@ -34,6 +34,7 @@ class Row(NamedTuple):
     shaping: Shaping | None = None
     seen: bytes = b""  # int32: the tokens of prompt and answer, for penalties.
     counts: bytes = b""  # int32: how often the answer holds each of them.
+    peek: bytes = b""  # int32: tokens whose logits are wanted back.
 
 
 class Drawn(NamedTuple):
@@ -44,3 +45,7 @@ class Drawn(NamedTuple):
     best: float  # Of the best token of the whole vocabulary.
     kept: float  # The mass of the allowed tokens.
     rest: float  # Their mass with values, less the token drawn. At temperature 0: the runner-up.
+    peeked: bytes = b""  # float32: the logits of the row's `peek`.
+
+
+WIDTH = 5  # The numbers of `Drawn`.

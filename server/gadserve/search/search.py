@@ -12,14 +12,18 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from gadserve.errors import BudgetExhausted, ChecksFailed
-from gadserve.rollout.messages import End, Lesson, Report, Settings, Start, Verdict
-from gadserve.search import estimates
+from gadserve.rollout.messages import End, Ending, Fork, Lesson, Report, Settings, Start, Verdict
+from gadserve.search import endgame, estimates
 from gadserve.search.tree import Landing, Node, Tree
 
 _ALONE = 3  # After this many rejections in a row, scouts explore beside each draw.
 _MOST_SCOUTS = 7
 _MOST_DEAD_ENDS = 64
-_GREEDY_DISCOUNT = -30.0
+ENDGAME_SHARE = 0.6
+_NO_DRAW = (
+    "No exact draw was accepted within {} tokens. Raise alignment.budget, describe the format "
+    "in the prompt, or use alignment.mode auto."
+)
 _NO_TEXT = "No text that the model can write fits the constraint and the sampling settings."
 
 
@@ -75,8 +79,7 @@ class Search:
         Only a dead end, where no token can follow, takes a settled node back.
         """
         avoid: Node | None = None
-        shrinkage: list[float] = []  # For each rejection since `root` moved: found over expected.
-        dead_ends = 0
+        rejections = dead_ends = 0  # Rejections count from when `root` last moved.
         if self.exact and self.settings.spans and not root.visited:
             await self.explore(root, Start())  # Whole and unchosen, for the valid-but-wrong rate.
         while not root.ending:
@@ -86,17 +89,28 @@ class Search:
                 yield (root := root.parent)
                 continue
             # The budget is tested before a draw begins, and one that has begun is finished.
-            left = self.budget - max(self.spent.tokens - root.depth, 0)
-            searching = avoid is not None or left > 0 or (self.exact and left == 0)
-            landing = self._land(root, avoid, searching, shrinkage)
+            left = self._left(root)
+            if not rejections:
+                # A field leaves half of the budget to those after it.
+                floor = left // 2 if self.settings.field_cuts else 0
+                reserve = 0 if self.exact else floor + (left - floor) * ENDGAME_SHARE
+            searching = avoid is not None or left > reserve or (self.exact and left == 0)
+            self.gave_up |= not searching
+            if not searching and self.exact:
+                raise BudgetExhausted(_NO_DRAW.format(self.budget))
+            if searching or not rejections:
+                landing = self.tree.descend(root, self.random, avoid)
+            else:
+                landing = await self._settle(root, floor)
             avoid = None
             if not landing.untried:
-                shrinkage = []
+                rejections = 0
                 yield (root := landing.node)
                 continue
 
             start, expected = landing.node, landing.node.rest
-            scouts = self._scouts(root, start, min(len(shrinkage) - _ALONE + 1, left // 16))
+            count = min(rejections - _ALONE + 1, int(left - reserve) // 16)
+            scouts = self._scouts(root, start, count)
             order = Start(
                 floor=root.depth,
                 test=searching,
@@ -109,7 +123,7 @@ class Search:
                 async with aclosing(self._roll(start, order)) as tips:
                     async for tip, verdict in tips:  # noqa: B007
                         if tip is not start and tip.step.floor > root.depth:
-                            shrinkage = []
+                            rejections = 0
                             root = tip.back_to(tip.step.floor)
                             if not root.ending and (root.children or root.rest > -math.inf):
                                 yield root
@@ -121,7 +135,7 @@ class Search:
                 yield root
             elif verdict:
                 avoid = tip.parent if verdict == Verdict.LEFT else None
-                shrinkage.append(self._found(start, tip) - expected)
+                rejections += 1
             elif (dead_ends := dead_ends + 1) > _MOST_DEAD_ENDS:
                 raise ChecksFailed(_NO_TEXT, violations=[])
 
@@ -130,24 +144,15 @@ class Search:
         async for _ in self._roll(node, order):
             pass
 
-    def _land(
-        self, root: Node, avoid: Node | None, searching: bool, shrinkage: list[float]
-    ) -> Landing:
-        if not searching and self.exact:
-            raise BudgetExhausted(
-                f"No exact draw was accepted within {self.budget} tokens. Raise alignment.budget, "
-                "describe the format in the prompt, or use alignment.mode auto."
-            )
-        self.gave_up |= not searching
-        if searching or not shrinkage:
-            return self.tree.descend(root, self.random, avoid)
-        # Out of budget. Known ends weigh what they are worth; what is untried is marked down
-        # to what the rollouts have been finding there.
-        discount = min(sum(shrinkage) / len(shrinkage), -math.log(len(shrinkage) + 1))
-        discount = _GREEDY_DISCOUNT if self.tree.greedy else max(discount, _GREEDY_DISCOUNT)
-        landings = list(self.tree.frontier(root))
-        masses = [landing.mass + discount * landing.untried for landing in landings]
-        return landings[self.tree.pick(masses, self.random)]
+    def _left(self, root: Node) -> int:
+        return self.budget - max(self.spent.tokens - root.depth, 0)
+
+    async def _settle(self, root: Node, floor: int) -> Landing:
+        """Explore until the budget is down to `floor`, then choose by the mass to be expected."""
+        while self._left(root) > floor and (orders := endgame.next_round(self.tree, root)):
+            await asyncio.gather(*(self.explore(*order) for order in orders))
+        landings = endgame.prospects(self.tree, root) or [Landing(root, untried=True)]
+        return landings[self.tree.pick([landing.mass for landing in landings], self.random)]
 
     def _scouts(self, root: Node, taken: Node, count: int) -> list[asyncio.Task[None]]:
         """Explore the heaviest untried branches while a draw runs: a batch costs little more."""
@@ -162,11 +167,12 @@ class Search:
             for node, _, mass in chosen[:-1]
         ]
 
-    @staticmethod
-    def _found(start: Node, tip: Node) -> float:
-        """Return the mass left on a rejected rollout's own way, relative to where it began."""
-        *way, last = tip.lineage(start)
-        return sum(node.step.score for node in way) + last.mass
+    def _branch(self, node: Node, fork: Fork) -> None:
+        for step, whole in fork.steps:
+            child = self.tree.grow(node, step, self.rollouts.size(step.token))
+            child.ending = Ending(End.STOP) if whole else None
+            self._grown.append(child)
+        node.rest = fork.rest
 
     async def _roll(self, start: Node, order: Start) -> AsyncGenerator[tuple[Node, Verdict]]:
         """Add a rollout to the tree. Yield its tip as it grows, and the verdict so far."""
@@ -193,6 +199,8 @@ class Search:
                             tip.rest = -math.inf
                         elif ending.kind != End.PAUSED:
                             tip.ending = ending
+                        for fork in ending.forks:
+                            self._branch(tip.back_to(fork.depth), fork)
                     yield tip, ending.verdict if ending else Verdict.ACCEPTED
         finally:
             self.tree.reweigh(tip, start)
