@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-
 from gadserve.answer.choices import Answering, Choice
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults, Options
@@ -24,12 +22,14 @@ from gadserve.rollout.host import Host, pool_size
 from gadserve.rollout.messages import Lesson, Order, Report, Settings, Start
 from gadserve.sampler.core import Sampler, unpack
 from gadserve.search.tree import Node
+from numpy.typing import NDArray
 
 Logits = Callable[[tuple[int, ...]], NDArray[np.float32]]  # Of the token after these.
 
 
 class Engine:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, model: "type[Model] | None" = None) -> None:
+        self._model = model or Model
         self.vocabulary, self.constraints = vocabulary, Constraints(Sandbox(vocabulary))
         self.host = Host(vocabulary, 1)
         self.sampler = Sampler(pool_size(1), vocabulary.size, torch.device("cpu"), fused=False)
@@ -54,7 +54,7 @@ class Engine:
         task = await Task.prepare(ask, spec, self.constraints)
         given: dict[str, Any] = {"max_tokens": 64, "scope": "", "live": bool(send)} | sampling
         settings = Settings(task.constraint.key, **given)
-        model = Model(self, logits, task.constraint.built.program, settings.max_tokens)
+        model = self._model(self, logits, task.constraint.built.program, settings.max_tokens)
         answering = Answering(task, model, settings, Defaults(), Tally(label, ""), seed)
         return await answering.choices(n, send)
 

@@ -14,9 +14,6 @@ from typing import Any
 import jsonschema
 import numpy as np
 import xgrammar as xgr
-from tqdm import tqdm
-from transformers import AutoTokenizer
-
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.samples import judge_texts
 from gadserve.answer.task import Ask, Task
@@ -24,6 +21,9 @@ from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import ApiError
+from tqdm import tqdm
+from transformers import AutoTokenizer
+
 from loadtest import client, data
 
 SETS = {

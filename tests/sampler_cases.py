@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-
 from gadserve.sampler.core import Sampler, unpack
 from gadserve.sampler.rows import WIDTH, Row, Shaping
 

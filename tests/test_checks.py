@@ -6,9 +6,6 @@ import sys
 from typing import Annotated
 
 import pytest
-from prometheus_client import REGISTRY
-from pydantic import BaseModel, field_validator
-
 from gadserve import In, OnFail, Quote, Sum
 from gadserve.answer.options import Options
 from gadserve.answer.samples import judge_texts
@@ -16,6 +13,9 @@ from gadserve.answer.task import Ask, Task
 from gadserve.checks import custom
 from gadserve.checks.base import Sources
 from gadserve.errors import ChecksFailed, InvalidConstraint
+from prometheus_client import REGISTRY
+from pydantic import BaseModel, field_validator
+
 from tests import toy
 from tests.toy import closed, content, schema_spec, scripted
 

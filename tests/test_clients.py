@@ -7,13 +7,12 @@ from typing import Annotated
 import instructor
 import openai
 import pytest
+from gadserve import Enforce, In, Rule
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, ConfigDict
 from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
-
-from gadserve import Enforce, In, Rule
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or importing it would fetch a file.
 
@@ -38,11 +37,12 @@ def test_openai_chat(server, stream):
     given = {"model": server.model, "messages": ASK, "response_format": Ticket, "extra_body": EXTRA}
     if stream:
         with server.openai.chat.completions.stream(**given) as events:
+            last = [event.chunk for event in events if event.type == "chunk"][-1]
             reply = events.get_final_completion()
     else:
-        reply = server.openai.chat.completions.parse(**given)
+        last = reply = server.openai.chat.completions.parse(**given)
     assert reply.choices[0].message.parsed == Ticket(team=TEAM)
-    assert reply.choices[0].verification["attempts"] == 1
+    assert last.choices[0].verification["attempts"] == 1
 
 
 @streaming
@@ -52,7 +52,7 @@ def test_openai_completions(server, stream):
         model=server.model,
         prompt=[PROMPT, "Again"],
         n=2,
-        max_tokens=40,
+        max_tokens=100,
         stream=stream,
         extra_body=extra,
     )
@@ -85,7 +85,7 @@ def test_tools_that_are_not_strict(server, choice, stream):
     function = {"name": "route", "parameters": Ticket.model_json_schema()}
     named = {"type": "function", "function": {"name": "route"}}
     # The small model was never taught to call tools, so under `auto` it is shown what to write.
-    example = f'<tool_call>\n{{"name": "route", "arguments": {{"team": "x"}}}}\n</tool_call>'
+    example = '<tool_call>\n{"name": "route", "arguments": {"team": "x"}}\n</tool_call>'
     shown = [ASK[0], {"role": "assistant", "content": example}] * 2
     reply = server.openai.chat.completions.create(
         model=server.model,

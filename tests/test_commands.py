@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from gadserve.commands.compare import picture
 from gadserve.commands.lint import lint
+
 from tests.toy import closed
 
 ROOT = Path(__file__).parents[1]

@@ -8,9 +8,6 @@ from decimal import Decimal
 import jsonschema
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
-
 from gadserve import limits
 from gadserve.answer.samples import judge_texts, sorting
 from gadserve.answer.task import Ask, Task
@@ -20,6 +17,9 @@ from gadserve.constraint.masks import Masker, Matcher
 from gadserve.constraint.reader import StringRules
 from gadserve.constraint.spec import Spec
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
 from tests.conftest import SHARED, shared_records
 from tests.toy import END, TOKENS, VOCABULARY, choice_spec, closed, schema_spec
 
@@ -125,7 +125,7 @@ schemas = st.recursive(
             st.lists(sub, min_size=1, max_size=2),
             max_size=2,
         ),
-        keywords(**{name: sub for name in ("if", "then", "else", "not")}),
+        keywords(**dict.fromkeys(("if", "then", "else", "not"), sub)),
     ),
     max_leaves=4,
 )
@@ -337,8 +337,11 @@ async def test_keywords_are_sorted(engine):
     }
     task = await Task.prepare(Ask(label="test"), schema_spec(schema), engine.constraints)
     assert {entry["keyword"]: entry["enforced"] for entry in sorting(task)} == {
-        **{"type": "mask", "pattern": "checker", "rule": "checker"},
-        **{"title": "annotation", "format": "annotation"},
+        "type": "mask",
+        "pattern": "checker",
+        "rule": "checker",
+        "title": "annotation",
+        "format": "annotation",
     }
 
 

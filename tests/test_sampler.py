@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 import triton
-from scipy.special import logsumexp
-from triton.backends.compiler import GPUTarget
-
 from gadserve.constraint.masks import Mask
 from gadserve.rollout.host import Host
 from gadserve.sampler import kernel
 from gadserve.sampler.rows import Drawn, Row, Shaping
+from scipy.special import logsumexp
+from triton.backends.compiler import GPUTarget
+
 from tests import toy
 from tests.sampler_cases import cases, compare, step
 

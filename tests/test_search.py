@@ -5,10 +5,10 @@ import math
 from itertools import product
 
 import pytest
-
 from gadserve.constraint.spec import Spec
 from gadserve.errors import BudgetExhausted, ChecksFailed, CutShort, TooFewTokens
 from gadserve.sampler.rows import Shaping
+
 from tests import toy
 from tests.toy import ALPHA, choice_spec, closed, content, p_value, posterior, schema_spec
 

@@ -344,6 +344,8 @@ def test_vllms_own_settings_reach_a_rollout(server):
     ]
     for token, word in zip(tokens, "AB", strict=True):
         assert server.choice("Pick.", logit_bias={token: 50}, **body)["message"]["content"] == word
+    for bad, word in ("AB", "BA"):
+        assert server.choice("Pick.", bad_words=[bad], **body)["message"]["content"] == word
     assert server.chat("Pick.", prompt_logprobs=1, **body).json()["prompt_logprobs"][1]
     sampling = {"top_p": 0.9, "top_k": 20, "repetition_penalty": 1.1, "frequency_penalty": 0.5}
     content = server.choice(ANN, max_tokens=60, **sampling, **shaped(PERSON))["message"]["content"]

@@ -8,10 +8,9 @@ from functools import cache
 
 import numpy as np
 import xgrammar as xgr
-from scipy.stats import chisquare
-
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
+from scipy.stats import chisquare
 
 ALPHA = 1e-4  # How often a correct sampler fails on a fresh seed.
 WORDS = [b"ab", b"ba", b"11", b'",', b'":', b'"}', b'{"', b' "', b"true", b"false", b"null", b'":"']

@@ -29,11 +29,6 @@ def _masked(tree: TokenTree, random: Random) -> tuple[Prefix, float]:
     return prefix, weight
 
 
-def masking(tree: TokenTree, random: Random) -> tuple[Prefix, int]:
-    prefix, _ = _masked(tree, random)
-    return prefix, len(prefix)
-
-
 def mcmc(steps: int, tree: TokenTree, random: Random) -> tuple[Prefix, int]:
     """Metropolis-Hastings whose proposal is a fresh masked sample."""
     current, weight = _masked(tree, random)
@@ -93,7 +88,6 @@ def cars(tree: TokenTree, random: Random) -> tuple[Prefix, int]:
 
 
 PEERS: dict[str, Peer] = {
-    "masking": masking,
     "ASAp, 8 samples": partial(asap, 8),
     "CARS": cars,
     "MCMC, 10 restarts": partial(mcmc, 10),

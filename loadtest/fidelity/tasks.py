@@ -81,7 +81,7 @@ def small_sql(root: Path) -> Task:
 def binary(root: Path) -> Task:
     (record,) = read("gad/binary.jsonl", root)
     strings = ["00000", *("1" + "".join(bits) for bits in product("01", repeat=4))]
-    prompts = [f"Task {number}: {record['prompt']}" for number in range(300)] + [record["prompt"]]
+    prompts = [f"Task {number}: {record['prompt']}" for number in range(300)]
     return Task(prompts, {"grammar": record["grammar"]}, strings)
 
 

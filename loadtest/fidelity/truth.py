@@ -2,11 +2,12 @@
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -16,7 +17,7 @@ _BATCH = 96
 
 class Reference:
     def __init__(self, name: str) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
         self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         self.end: int = self.tokenizer.eos_token_id
         ids = sorted(set(range(len(self.tokenizer))) - set(self.tokenizer.all_special_ids))
@@ -100,3 +101,11 @@ class TokenTree:
         for prefix, logp in zip(prefixes, logits.log_softmax(-1), strict=True):
             allowed = self.language.allowed(self.language.text(prefix))
             self.nodes[prefix] = dict(zip(allowed, logp[allowed].tolist(), strict=True))
+
+
+def excess_distance(texts: list[str], truth: dict[str, float]) -> float:
+    """Return the total variation, less what as many true draws would show."""
+    seen, count, shares = Counter(texts), len(texts), np.array(list(truth.values()))
+    distance = sum(abs(seen[text] / count - truth.get(text, 0)) for text in {*seen, *truth}) / 2
+    fair = np.random.default_rng(0).multinomial(count, shares / shares.sum(), 500) / count
+    return float(distance - np.abs(fair - shares).sum(1).mean() / 2)

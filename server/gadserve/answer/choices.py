@@ -31,14 +31,17 @@ _THOROUGH = 16  # `exact` and `probabilities` default to this many times the bud
 class Thought(Protocol):
     """The model once it has reasoned, ready to answer."""
 
-    rollouts: Rollouts
     max_tokens: int  # What is left for the answer.
     text: str  # What vLLM's parsers will see before the answer.
     spent: int
 
+    @property
+    def rollouts(self) -> Rollouts: ...
+
 
 class Model(Protocol):
-    thinks: bool
+    @property
+    def thinks(self) -> bool: ...
 
     async def think(self, seed: int, index: int | None) -> Thought:
         """Reason, if the request asks for it. `index` is the choice to stream it to."""
@@ -152,7 +155,8 @@ class Answering:
         drawn = await together(self._draw(seed, index, stream, spent) for seed in seeds)
         passed = [each for each in drawn if isinstance(each, Choice)]
         if not passed:
-            assert isinstance(error := drawn[0], Unanswered)
+            error = drawn[0]
+            assert isinstance(error, Unanswered)
             error.details["alignment"] = {"rollouts": spent.rollouts, "tokens": spent.tokens}
             raise error
         ballots = Counter(comparable(each.candidate.outcome.data) for each in passed)

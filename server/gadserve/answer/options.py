@@ -23,22 +23,22 @@ class Defaults:
 
 class Alignment(BaseModel, extra="forbid", strict=True):
     mode: Literal["auto", "exact", "mask"] = "auto"
-    beta: float = Field(1.0, ge=0, le=4)
-    budget: int | None = Field(None, ge=0, le=limits.BUDGET)
-    horizon: int | None = Field(None, ge=0, le=limits.BUDGET)
+    beta: float = Field(default=1.0, ge=0, le=4)
+    budget: int | None = Field(default=None, ge=0, le=limits.BUDGET)
+    horizon: int | None = Field(default=None, ge=0, le=limits.BUDGET)
     learn: bool = True
     probabilities: bool = False
-    votes: int = Field(1, ge=1, le=limits.VOTES)
+    votes: int = Field(default=1, ge=1, le=limits.VOTES)
 
 
 class Options(BaseModel, strict=True):
     alignment: Alignment = Alignment()
-    scratchpad: int = Field(0, ge=0, le=limits.SCRATCHPAD)
+    scratchpad: int = Field(default=0, ge=0, le=limits.SCRATCHPAD)
     describe: bool = False
     context: dict[str, Any] = {}
     language: LanguageSpec | None = None
     on_length: Literal["close", "error"] | None = None
-    retries: int | None = Field(None, ge=0)
+    retries: int | None = Field(default=None, ge=0)
 
     @classmethod
     def read(cls, fields: Mapping[str, Any], defaults: Defaults) -> Self:

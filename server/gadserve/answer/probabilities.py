@@ -24,7 +24,7 @@ def require_options(task: Task) -> None:
     has_enum = task.document and any(_own_options(sub) for sub in task.document.schema.subschemas)
     if not has_enum and task.constraint.spec.kind != "choice":
         raise ApiError(
-            "alignment.probabilities needs `choice`, or a response schema with an enum or a boolean.",
+            "alignment.probabilities needs `choice`, or a schema with an enum or a boolean.",
             param="alignment.probabilities",
         )
 
@@ -54,9 +54,10 @@ async def probabilities(
         until = start + 1 if field and field.parent else None
         shares, unknown = await pool(new_search(), [n.step.token for n in before], until, option)
         if unknown > _NOTABLE:
+            whose = f" of {pointer(field.path)}" if field else ""
             warnings.append(
-                f"The budget left up to {unknown:.0%} of the probabilities"
-                f"{' of ' + pointer(field.path) if field else ''} unexplored. Raise alignment.budget."
+                f"The budget left up to {unknown:.0%} of the probabilities{whose} unexplored. "
+                "Raise alignment.budget."
             )
         return shares | {name: 0.0 for name in options if name not in shares}
 

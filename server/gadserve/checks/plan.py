@@ -22,8 +22,13 @@ from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
 
 _CHECKS: dict[str, type[Check]] = {
-    **{"quote": Quote, "in": In, "lookup": Lookup, "equals": Equals},
-    **{"sum": Sum, "rule": Rule, "language": Program},
+    "quote": Quote,
+    "in": In,
+    "lookup": Lookup,
+    "equals": Equals,
+    "sum": Sum,
+    "rule": Rule,
+    "language": Program,
 }
 # Under these a subschema is tried, not applied, so a check there would have no clear meaning.
 _UNFOLLOWED = (
@@ -166,7 +171,7 @@ class CheckPlan:
             above = [
                 self.attached[key].policy for key in self._above([sub]) if key in self.attached
             ]
-            enforces = (
+            enforces: list[Any] = (
                 [policy.enforce] if policy.enforce else [p.enforce for p in above if p.enforce]
             )
             name = next((name for name, check in checks.items() if check.steers), None)
@@ -175,7 +180,7 @@ class CheckPlan:
                 and "string" in types_of([sub])
                 and not {"enum", "const"} & sub.keys()
                 and not any(p.on_fail == "report" for p in above)
-                and not any(self.verifies(checks[name], e) for e in enforces or [None])
+                and not any(self.verifies(checks[name], e) for e in [*enforces] or [None])
             ):
                 steered.add((id(sub), name))
         return steered

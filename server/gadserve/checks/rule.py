@@ -9,6 +9,8 @@ from typing import Any
 
 import celpy
 from celpy import celtypes
+from celpy.adapter import json_to_cel
+from celpy.celparser import CELParseError
 from celpy.evaluation import Evaluator, base_functions
 
 from gadserve.checks.base import Check, Finding, Sources, holder, is_number, name_of, with_floats
@@ -21,9 +23,16 @@ _MACROS = {"all", "exists", "exists_one", "map", "filter"}
 _TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
 _VARIABLES = ("self", "parent", "root", "context")
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"_+_": operator.add, "_-_": operator.sub, "_*_": operator.mul, "_/_": operator.truediv},
-    **{"_<_": operator.lt, "_<=_": operator.le, "_>_": operator.gt, "_>=_": operator.ge},
-    **{"_==_": operator.eq, "_!=_": operator.ne},
+    "_+_": operator.add,
+    "_-_": operator.sub,
+    "_*_": operator.mul,
+    "_/_": operator.truediv,
+    "_<_": operator.lt,
+    "_<=_": operator.le,
+    "_>_": operator.gt,
+    "_>=_": operator.ge,
+    "_==_": operator.eq,
+    "_!=_": operator.ne,
 }
 
 
@@ -91,7 +100,7 @@ class Rule(Check):
             raise ValueError(f"a rule may have {_LONGEST} characters")
         try:
             self._tree = tree = _environment.compile(self._source)
-        except celpy.CELParseError as fault:
+        except CELParseError as fault:
             raise ValueError(
                 f"it is not CEL: see line {fault.line}, column {fault.column}"
             ) from None
@@ -157,4 +166,4 @@ class Rule(Check):
 
 
 def _to_cel(data: Any) -> Any:
-    return celpy.json_to_cel(with_floats(data))
+    return json_to_cel(with_floats(data))

@@ -90,6 +90,7 @@ class Visit:
             yield from self._applied(value, part, its_scope, seen)
 
     def _branches(self, value: Value, options: list[Sub], scope: Scope) -> list[tuple[Sub, Scope]]:
+        fitting: list[Sub]
         if value.end is None:
             kind = "array" if isinstance(value.data, list) else "object"
             fitting = [
@@ -138,9 +139,9 @@ class Visit:
             if part.get("uniqueItems") is True and isinstance(value.data, list):
                 self._unique(value)
             return
-        if id(part) in self.plan.loose and not self.final:
-            if fault := self.plan.schema.fault(part, value.data):
-                self.faults.append((value.at(fault[0]), fault[1]))
+        early = id(part) in self.plan.loose and not self.final
+        if early and (fault := self.plan.schema.fault(part, value.data)):
+            self.faults.append((value.at(fault[0]), fault[1]))
         for name, check in attached.checks.items() if attached and value.data is not None else ():
             if self.final or self._ready(check, value, scope):
                 self.due.append(

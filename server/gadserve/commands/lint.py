@@ -25,10 +25,8 @@ def lint(
     file: Path, accept: list[Path], reject: list[Path], context: Path | None, config: str | None
 ) -> int:
     """Print the report and return the exit status."""
-    is_grammar = (
-        file.suffix.lower() in _GRAMMAR_SUFFIXES
-        or file.suffix.lower() != ".json"
-        and "::=" in read_text(file)
+    is_grammar = file.suffix.lower() in _GRAMMAR_SUFFIXES or (
+        file.suffix.lower() != ".json" and "::=" in read_text(file)
     )
     given = {"structured_outputs": {"grammar": read_text(file)}} if is_grammar else read_json(file)
     request = given if _is_request(given) else {"structured_outputs": {"json": given}}

@@ -145,10 +145,10 @@ def chars(text: str) -> Chars:
 
 def literals(texts: Iterable[str]) -> Expr:
     """Match any of the texts. Shared prefixes are factored out, so large sets stay quick."""
-    branches = []
+    branches: list[Expr] = []
     for first, group in groupby(sorted(set(texts)), key=lambda text: text[:1]):
         alike = list(group)
-        shared = os.path.commonprefix(alike)
+        shared = os.path.commonprefix(alike)  # noqa: RUF071
         if len(alike) == 1:
             branches.append(lit(shared) if first else EMPTY)
         else:

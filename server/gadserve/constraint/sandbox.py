@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 import tempfile
 from typing import Any
 
 import msgspec
+import psutil
 
 from gadserve import errors, limits
 from gadserve.constraint.spans import Spans
 from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 
-_QUICK_SECONDS = 0.25  # A job that takes longer gives way to the model and to newer jobs.
-_AT_ONCE = 8
+_QUICK_SECONDS = 0.25  # Of CPU time. A job that takes longer gives way to the model.
+_BUSY = "Too many new constraints are being compiled. Send the request again shortly."
 
 
 class Job(msgspec.Struct):
@@ -31,7 +31,9 @@ class Sandbox:
         self._process: asyncio.subprocess.Process | None = None
         self._path = ""
         self._starting = asyncio.Lock()
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._quick = asyncio.Semaphore(limits.QUICK_COMPILES)
+        self._slow = asyncio.Semaphore(limits.SLOW_COMPILES)
+        self._jobs = 0
 
     async def build(self, spec: Spec) -> Built:
         return msgspec.convert(await self._run(Job(spec)), Built)
@@ -65,40 +67,51 @@ class Sandbox:
             await self._process.wait()
 
     async def _run(self, job: Job) -> Any:
-        await self.start()
-        reply = b""
-        async with self._room:
-            with contextlib.suppress(TimeoutError, ConnectionError):
-                async with asyncio.timeout(limits.COMPILE_SECONDS):
-                    reply = await self._exchange(msgspec.msgpack.encode(job))
+        if self._jobs >= limits.COMPILES_WAITING:
+            raise errors.Unavailable(_BUSY)
+        self._jobs, reply = self._jobs + 1, b""
         try:
+            await self.start()
+            with contextlib.suppress(TimeoutError, ConnectionError):
+                reply = await self._exchange(msgspec.msgpack.encode(job))
             error, result = msgspec.msgpack.decode(reply)
         except msgspec.DecodeError:
             raise errors.LimitExceeded(
                 f"The constraint did not compile within {limits.COMPILE_CPU_SECONDS} s of CPU "
                 f"time and {limits.COMPILE_MEMORY_BYTES >> 20} MB. Simplify it."
             ) from None
+        finally:
+            self._jobs -= 1
         if error:
             raise getattr(errors, error)(result)
         return result
 
     async def _exchange(self, request: bytes) -> bytes:
-        reader, writer = await asyncio.open_unix_connection(self._path)
-        with contextlib.closing(writer):
-            child = int.from_bytes(await reader.readexactly(4))
-            slow = asyncio.get_running_loop().call_later(_QUICK_SECONDS, _demote, child)
-            try:
-                writer.write(request)
-                writer.write_eof()
-                return await reader.read()
-            except asyncio.CancelledError:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(child, signal.SIGKILL)
-                raise
-            finally:
-                slow.cancel()
+        async with contextlib.AsyncExitStack() as stack:
+            # A job that proves slow moves to a lane of its own, so that it holds up no quick one.
+            lane = await stack.enter_async_context(contextlib.AsyncExitStack())
+            await lane.enter_async_context(self._quick)
+            await stack.enter_async_context(asyncio.timeout(limits.COMPILE_SECONDS))
+            reader, writer = await asyncio.open_unix_connection(self._path)
+            stack.callback(writer.close)
+            child = psutil.Process(int.from_bytes(await reader.readexactly(4)))
+            stack.callback(_end, child)
+            writer.write(request)
+            writer.write_eof()
+            reading = asyncio.create_task(reader.read())
+            stack.callback(reading.cancel)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                while (await asyncio.wait([reading], timeout=_QUICK_SECONDS / 2))[1]:
+                    if sum(child.cpu_times()[:2]) > _QUICK_SECONDS:
+                        if self._slow.locked():
+                            raise errors.Unavailable(_BUSY)
+                        await lane.aclose()
+                        await lane.enter_async_context(self._slow)
+                        child.nice(max(child.nice(), 10))
+                        break
+            return await reading
 
 
-def _demote(child: int) -> None:
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, child, 10)
+def _end(child: psutil.Process) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        child.kill()

@@ -152,7 +152,10 @@ class Tracker:
             elif isinstance(part, Ref):
                 # A tail call returns to the caller's callers, so right recursion does not deepen.
                 tail = frame.callers.get(rest.rule) if frame and rest.next.part is None else None
-                calls.update((part.name, *caller) for caller in tail or [(rest.next, frame)])
+                callers: list[tuple[_Rest, _Frame | None]] = (
+                    [*tail] if tail else [(rest.next, frame)]
+                )
+                calls.update((part.name, *caller) for caller in callers)
                 todo.append((self._push((self._rules[part.name],), self._end(part.name)), None))
                 if self._length(part) == 0:
                     todo.append((rest.next, frame))

@@ -94,7 +94,7 @@ class Vocabulary:
     @cached_property
     def has_syntax(self) -> Bools:
         """The tokens that may end a JSON string or escape within it."""
-        return self.has_quote | np.array([b"\\" in data for data in self.tokens])
+        return np.array([b'"' in data or b"\\" in data for data in self.tokens])
 
     @cached_property
     def rank(self) -> Ints:

@@ -43,7 +43,7 @@ class Adapter:
     ) -> None:
         """`sources` gives each rollout's rows of logits by offset. The rows that `target_BV`
         has too are made to yield the tokens drawn."""
-        rows, flat, spans, self._draws = [], [], {}, {}
+        rows, flat, spans, self._draws = list[Row](), list[int](), {}, {}
         for key, places in sources.items():
             entry, first = self.entries[key], len(rows)
             rows += entry.rows

@@ -4,49 +4,26 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 from vllm.reasoning import ReasoningParserManager
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from gadserve import limits, metrics
-from gadserve.answer.choices import Answering, verification
+from gadserve.answer.choices import Answering
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
 from gadserve.answer.tally import Tally
 from gadserve.answer.task import Ask, Task
-from gadserve.checks.review import Outcome
 from gadserve.engine.adapter import around
+from gadserve.engine.call import Call, current_call
 from gadserve.engine.link import EngineRollouts, Link
+from gadserve.engine.observe import Observer
 from gadserve.engine.outputs import Outputs
 from gadserve.engine.params import refuse_unsupported, settings_of, spec_of
 from gadserve.engine.thinking import EngineModel
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, LimitExceeded, Unavailable
-
-
-@dataclass
-class Call:
-    """What a route tells us of its request, and what we tell the route."""
-
-    ask: Ask = field(default_factory=Ask)
-    streams: bool = False  # Then an error ends the outputs quietly, and the route reports it.
-    content: Callable[[str], str] = str  # From a stock output to the text that was constrained.
-    choices: int = 0
-    started: bool = False  # The request is known to be sound.
-    error: ApiError | None = None
-    reports: dict[int, dict[str, Any]] = field(default_factory=dict)
-    cut: set[int] = field(default_factory=set)  # The choices that ran out of tokens.
-    scratchpads: list[tuple[int, dict[int, str]]] = field(default_factory=list)
-
-    def take_scratchpads(self) -> dict[int, str]:
-        return {first + i: pads.pop(i) for first, pads in self.scratchpads for i in list(pads)}
-
-
-current_call: ContextVar[Call | None] = ContextVar("gadserve_call", default=None)
 
 
 class Client:
@@ -85,9 +62,11 @@ class Client:
         first, call.choices = call.choices, call.choices + params.n
         if self._defaults.observe:
             call.started = True
-            return self._observe(
-                call, first, generate(prompt, params, request_id, **arguments), params, request_id
+            stock = generate(prompt, params, request_id, **arguments)
+            observer = Observer(
+                call, params, request_id, self._constraints, self._engine.vllm_config
             )
+            return observer.watch(stock, first)
         return self._answer(call, first, prompt, params, request_id, arguments)
 
     async def _answer(
@@ -156,6 +135,7 @@ class Client:
             task.constraint.built,
             config.model_config.max_model_len - len(prompt["prompt_token_ids"]),
         )
+        params.update_from_tokenizer(self._engine.renderer.tokenizer)
         lora = arguments.get("lora_request")
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
@@ -183,52 +163,6 @@ class Client:
             self._engine.renderer.tokenizer, **kwargs
         )
         return None if ended is None and reasoner.is_reasoning_end(prompt) else reasoner
-
-    async def _observe(
-        self,
-        call: Call,
-        first: int,
-        stock: AsyncGenerator[Any],
-        params: SamplingParams,
-        request_id: str,
-    ) -> AsyncGenerator[Any]:
-        """Pass vLLM's own answer on unchanged, and count it."""
-        tally, texts = Tally(call.ask.label, request_id), dict[int, str]()
-        with tally.request():
-            async with aclosing(stock) as outputs:
-                async for output in outputs:
-                    for piece in output.outputs:
-                        before = (
-                            texts.get(piece.index, "")
-                            if params.output_kind == RequestOutputKind.DELTA
-                            else ""
-                        )
-                        texts[piece.index] = before + piece.text
-                        if piece.finish_reason:
-                            call.reports[first + piece.index] = await self._judge(
-                                call, params, texts[piece.index], tally
-                            )
-                            tally.outcome = "length" if piece.finish_reason == "length" else "ok"
-                    if not output.finished:
-                        yield output
-        yield output
-
-    async def _judge(
-        self, call: Call, params: SamplingParams, text: str, tally: Tally
-    ) -> dict[str, Any]:
-        try:
-            spec = spec_of(params.structured_outputs, call.ask, self._engine.vllm_config)
-            task = await Task.prepare(call.ask, spec, self._constraints)
-            outcome = await task.review()(
-                (text if call.ask.tools else call.content(text)).encode(), final=True
-            )
-        except ApiError as error:
-            return {"verification": verification(Outcome(), 1, [], [f"Not checked: {error}"])}
-        tally.candidate(outcome, 1)
-        tally.answer(Outcome(empty=outcome.empty), exact=False)
-        shipped = Outcome(failures=outcome.failures, reported=[*outcome.reported, *outcome.dropped])
-        shipped.spans = [] if outcome.dropped else outcome.spans
-        return {"verification": verification(shipped, 1, [], task.warnings(outcome.spans))}
 
     def _drain(self, shutdown: Callable[..., None], timeout: float | None = None) -> None:
         """A draining engine takes no new rollouts, so let running searches end first."""

@@ -21,7 +21,7 @@ from gadserve.rollout.messages import End, Lesson, Order, Report, Settings, Star
 _MOST_UNSENT_LESSONS = 4096
 # What vLLM applies before our step, or reports after it. We apply the rest ourselves.
 _THEIRS = (
-    *("logit_bias", "bad_words", "allowed_token_ids", "logprobs", "logprob_token_ids"),
+    *("logit_bias", "allowed_token_ids", "logprobs", "logprob_token_ids"),
     *("flat_logprobs", "skip_special_tokens"),
 )
 

@@ -42,7 +42,7 @@ def spec_of(given: StructuredOutputsParams | None, ask: Ask, config: VllmConfig)
             "whitespace_pattern is not supported. Use disable_any_whitespace, or leave it out.",
             param="structured_outputs.whitespace_pattern",
         )
-    switches = [config.structured_outputs_config, *([given] if given else [])]
+    switches: list[Any] = [config.structured_outputs_config, *([given] if given else [])]
     compact = any(each.disable_any_whitespace for each in switches)
     return Spec(
         *source_of(given),
@@ -74,7 +74,7 @@ def settings_of(
     params: SamplingParams, grammar: str, room: int, scope: str, drafts: bool
 ) -> Settings:
     # vLLM applies these to one row a request, so a draft's rows would go without.
-    one_row = params.logit_bias or params.bad_words or params.allowed_token_ids or params.extra_args
+    one_row = params.logit_bias or params.allowed_token_ids or params.extra_args
     return Settings(
         grammar,
         max_tokens=min(params.max_tokens or room, room),
@@ -86,6 +86,7 @@ def settings_of(
         min_tokens=params.min_tokens,
         stop=tuple(params.stop or ()),
         stop_tokens=tuple(params.stop_token_ids or ()),
+        bad_words=tuple(map(tuple, params.bad_words_token_ids or ())),
         keep_stop=params.include_stop_str_in_output,
         scope=scope,
         drafts=drafts and not one_row and params.num_logprobs is None,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from vllm.sampling_params import SamplingParams
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext, LogitsProcessor
@@ -27,8 +28,8 @@ class V2Adapter(Adapter, LogitsProcessor):
             around(runner, "sample", self._sample)
         if runner.speculative_config is None:
             around(runner, "prepare_inputs", self._prepare_inputs)
-            states = runner.req_states
-            self._drafts_SK = states.draft_tokens.new_zeros((states.max_num_reqs, LONGEST_DRAFT))
+            shape = (runner.req_states.max_num_reqs, LONGEST_DRAFT)
+            self._drafts_SK = torch.zeros(shape, dtype=torch.int64, device=self.device)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         return KEY in (sampling_params.extra_args or ())

@@ -16,7 +16,14 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.request import Request, RequestStatus
 
-from gadserve.engine.wire import KEY, OWN_SCHEDULER, Sampling, generates, load_vocabulary
+from gadserve.engine.wire import (
+    KEY,
+    OWN_SCHEDULER,
+    Sampling,
+    generates,
+    load_vocabulary,
+    uses_v2_runner,
+)
 from gadserve.rollout.host import Host
 from gadserve.rollout.messages import Order
 from gadserve.sampler.rows import Drawn
@@ -44,14 +51,16 @@ class Scheduler:
 def _can_draft(config: VllmConfig) -> bool:
     """A rejected draft must leave nothing behind but attention entries, which get overwritten."""
     model = config.model_config
+    standalone = getattr(current_platform, "uses_standalone_cpu_model_runner", None)
     return not (
         config.speculative_config
+        or (standalone and standalone())
         or config.lora_config
         or model.is_hybrid
         or model.is_attention_free
         or config.cache_config.kv_sharing_fast_prefill
         or config.parallel_config.pipeline_parallel_size > 1
-        or (config.scheduler_config.async_scheduling and not config.use_v2_model_runner)
+        or (config.scheduler_config.async_scheduling and not uses_v2_runner(config))
     )
 
 
@@ -92,7 +101,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
             return super().schedule(*args, **kwargs)
         if self._overlaps and self._drawing:
             # The next masks and drafts depend on the tokens in flight, so sit this step out.
-            state: PauseState = self._pause_state
+            state = self.pause_state
             self._pause_state = PauseState.PAUSED_ALL
             try:
                 return super().schedule(*args, **kwargs)
@@ -140,6 +149,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
             request, new_token_ids[:used], **kwargs
         )
         if report:
+            assert request.sampling_params and request.sampling_params.extra_args
             ticket = request.sampling_params.extra_args[KEY]
             self._reports[key] = (ticket, msgspec.msgpack.encode(report))
             if report.ending:

@@ -28,6 +28,10 @@ def generates(config: VllmConfig) -> bool:
     return bool(model.runner_type == "generate" and not model.skip_tokenizer_init)
 
 
+def uses_v2_runner(config: VllmConfig) -> bool:
+    return getattr(config, "use_v2_model_runner", True)  # The latest releases have no other.
+
+
 def load_vocabulary(config: VllmConfig) -> Vocabulary:
     tokenizer = cached_tokenizer_from_config(config.model_config)
     size = config.model_config.get_vocab_size()

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
-from gadserve.engine.wire import OWN_EXTENSION
+from gadserve.engine.wire import OWN_EXTENSION, uses_v2_runner
 
 _own = os.environ.get(OWN_EXTENSION)
 _Base: Any = resolve_obj_by_qualname(_own) if _own else object
@@ -16,7 +16,7 @@ class Extension(_Base):  # type: ignore[misc]
         """Each API process calls this before it serves."""
         runner = self.model_runner
         if not hasattr(runner, "gadserve"):
-            if self.vllm_config.use_v2_model_runner:
+            if uses_v2_runner(self.vllm_config):
                 from gadserve.engine.runner_v2 import V2Adapter
 
                 runner.gadserve = V2Adapter(runner)

@@ -29,11 +29,13 @@ class GrammarCheckRequest(BaseModel, extra="allow"):
 
 
 @router.post("/v1/grammars/check", name="check_grammar", response_model=None)
-@with_cancellation
+@with_cancellation  # type: ignore[untyped-decorator]
 async def check_grammar(request: GrammarCheckRequest, raw_request: Request) -> dict[str, Any]:
     """Say whether the mask would let each text through, and whether the checker would pass it."""
     gateway: Gateway = raw_request.app.state.gadserve
-    body = {"messages": []} | request.model_dump(exclude={"texts"}, exclude_none=True)
+    body: dict[str, Any] = {"messages": []} | request.model_dump(
+        exclude={"texts"}, exclude_none=True
+    )
     try:
         chat = ChatCompletionRequest.model_validate(body)
     except (ValueError, KeyError, TypeError, AttributeError) as fault:

@@ -1,12 +1,15 @@
 """The endpoint plugin that vLLM loads into each API process."""
 
+import json
+import logging
 from argparse import Namespace
 from functools import partial
 from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, Response
+from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
@@ -33,10 +36,11 @@ _SERVERS = (
 )
 
 
-async def _render_error(request: Request, error: Exception) -> JSONResponse:
+async def _render_error(request: Request, error: Exception) -> Response:
     assert isinstance(error, ApiError)
     headers = {"x-should-retry": "false"} if isinstance(error, Unanswered) else None
-    return JSONResponse(error.body(), error.status, headers)
+    # As ASCII, since a message may quote a lone surrogate that the caller sent.
+    return Response(json.dumps(error.body()), error.status, headers, "application/json")
 
 
 async def _playground() -> HTMLResponse:
@@ -71,6 +75,10 @@ class Plugin:
         await constraints.sandbox.start()
         if not defaults.observe:
             await engine.collective_rpc("gadserve_install")
+            # vLLM warns that it ignores the guided_* fields, but we honour them.
+            logging.getLogger(OpenAIBaseModel.__module__).addFilter(
+                lambda record: "guided-decoding" not in str(record.msg)
+            )
         Client(engine, Link(engine, vocabulary), constraints, defaults)
         state.gadserve = gateway = Gateway(
             engine.vllm_config,

@@ -1,6 +1,5 @@
 """Add our objects to vLLM's responses, and turn a late error into a stream's last event."""
 
-import inspect
 import json
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
@@ -10,13 +9,13 @@ from uuid import uuid4
 from openai.types.responses import ResponseErrorEvent, ResponseReasoningItem
 from openai.types.responses.response_reasoning_item import Content
 
-from gadserve.engine.client import Call, current_call
+from gadserve.engine.call import Call, current_call
 from gadserve.errors import ApiError
 
 
 async def chat(call: Call, result: Any) -> Any:
     """For chat completions and completions."""
-    if inspect.isasyncgen(result):
+    if isinstance(result, AsyncGenerator):
         return await _stream(call, result, lambda line: _lines(call, line), _error_lines)
     scratchpads = call.take_scratchpads()
     for choice in getattr(result, "choices", ()):
@@ -35,7 +34,7 @@ async def responses(call: Call, result: Any) -> Any:
             _complete(call, event.response)
         yield event
 
-    if inspect.isasyncgen(result):
+    if isinstance(result, AsyncGenerator):
         return await _stream(call, result, events, _error_events)
     _complete(call, result)
     return result

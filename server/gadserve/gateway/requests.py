@@ -16,7 +16,7 @@ from gadserve.answer.tally import Tally
 from gadserve.answer.task import Ask, Tools
 from gadserve.checks.base import Sources
 from gadserve.config import Config
-from gadserve.engine.client import Call, current_call
+from gadserve.engine.call import Call, current_call
 from gadserve.engine.params import source_of
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, InvalidConstraint
@@ -146,7 +146,8 @@ class Gateway:
 def constraint_of(request: Any) -> StructuredOutputsParams | None:
     if hasattr(request, "to_chat_completion_request"):  # A batch: its items share one constraint.
         request = request.to_chat_completion_request(request.messages[0])
-    return request.extract_structured_outputs()
+    given: StructuredOutputsParams | None = request.extract_structured_outputs()
+    return given
 
 
 def _structured(added: dict[str, Any], extra: Mapping[str, Any]) -> StructuredOutputsParams:

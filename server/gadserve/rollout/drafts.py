@@ -118,7 +118,7 @@ class Drafter:
 
     def _copied(self, recent: list[int]) -> tuple[str, int | None] | None:
         """Go on with the longest run of the answer's last tokens that stands in the prompt."""
-        found, places = None, np.flatnonzero(self._prompt[:-1] == recent[-1]) if recent else []
+        found, places = None, np.flatnonzero(self._prompt[:-1] == (recent or [-1])[-1])
         for length in range(1, len(recent) + 1):
             if length > 1:
                 places = places[self._prompt[np.maximum(places - length + 1, 0)] == recent[-length]]

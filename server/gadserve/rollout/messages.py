@@ -21,6 +21,7 @@ class Settings(Struct, frozen=True):
     guard: bool = True
     stop: tuple[str, ...] = ()
     stop_tokens: tuple[int, ...] = ()
+    bad_words: tuple[tuple[int, ...], ...] = ()
     keep_stop: bool = False
     spans: dict[str, Spans] = {}
     horizon: int | None = None  # How many tokens back a loss may revise. None is all the way.

@@ -13,10 +13,9 @@ _POSITIONS = 8192
 _TOKENS_A_POSITION = 256
 _MEMORY = 50  # The running mean weighs about this many lessons.
 # A value that is too low hides its branch, and one that is too high only costs a rejection.
-MARGIN = 0.3
-SPREAD = 1.0
-DOUBT = 2.0
-PRIOR_SHARE = 0.3
+# So a hopeful value is the mean raised by a margin, its spread, and a term for few lessons.
+_MARGIN = 0.3
+_PRIOR_SHARE = 0.65  # An unseen token is hoped to pay this share of the usual loss.
 
 
 class Table(NamedTuple):
@@ -82,10 +81,10 @@ class Values:
                 position.distances = distances()
             if len(position.tables) > 4:
                 position.tables.clear()
-            rate = (PRIOR_SHARE if hopeful else 1) * self._loss / (self._bytes + 100)
+            rate = (_PRIOR_SHARE if hopeful else 1) * self._loss / (self._bytes + 100)
             values = {token: -rate * far for token, far in position.distances.items()}
             for token, (count, mean, variance) in position.moments.items():
-                margin = MARGIN + SPREAD * math.sqrt(variance) + DOUBT / math.sqrt(count)
+                margin = _MARGIN + math.sqrt(variance) + 1 / math.sqrt(count)
                 values[token] = mean + margin * hopeful
             seen = position.moments.values()
             usual = sum(count * mean for count, mean, _ in seen) / sum(

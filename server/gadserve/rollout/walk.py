@@ -53,6 +53,8 @@ class Walk:
             is_open = self.is_open(cursor) or (is_open and not cursor.state.slots)
             position = 0 if self.rules.steering(cursor) else position
         mask = self._with_stops(mask, len(self.tokens) + len(guessed))
+        if self._settings.bad_words:
+            mask = self._without_bad_words(mask, tuple(self.tokens + guessed))
         return Place(cursor, mask, unchecked, is_open, 0 if is_open else position)
 
     def is_open(self, cursor: Cursor) -> bool:
@@ -87,6 +89,13 @@ class Walk:
         tokens = np.frombuffer(mask.few, np.int32).tolist()
         after = {token: state.after(self.vocabulary.tokens[token]) for token in tokens}
         return {token: reached.distance for token, reached in after.items() if reached}
+
+    def _without_bad_words(self, mask: Mask, tokens: tuple[int, ...]) -> Mask:
+        """vLLM would miss a word that began before this rollout did."""
+        allowed = self.vocabulary.unpack(mask.bits)
+        for word in self._settings.bad_words:
+            allowed[word[-1]] &= tokens[len(tokens) - len(word) + 1 :] != word[:-1]
+        return self.masker.of(allowed)
 
     def _with_stops(self, mask: Mask, count: int) -> Mask:
         """Hold the end back until `min_tokens`, if the text can go on. Add the request's own."""

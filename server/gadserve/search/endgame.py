@@ -10,7 +10,7 @@ import math
 from gadserve.rollout.messages import Start
 from gadserve.search.tree import Landing, Node, Tree
 
-HOPE = 0.6  # The share of the usual loss that a branch is expected to pay.
+_HOPE = 0.5  # The share of the usual loss that a branch is expected to pay.
 _WIDTH = 6
 _NEGLIGIBLE = math.log(0.02)
 _SLACK = 1.0
@@ -45,7 +45,7 @@ def prospects(tree: Tree, root: Node, share: float = 1.0) -> list[Landing]:
 
 def next_round(tree: Tree, root: Node) -> list[tuple[Node, Start]]:
     """Return the branches worth exploring now: none, if the known ends outweigh them."""
-    landings = prospects(tree, root, HOPE)
+    landings = prospects(tree, root, _HOPE)
     known = tree.combine(mass for _, untried, mass in landings if not untried)
     least = known if tree.greedy else known + _NEGLIGIBLE
     chosen = [(node, mass) for node, untried, mass in landings if untried and mass > least][:_WIDTH]

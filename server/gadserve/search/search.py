@@ -19,7 +19,7 @@ from gadserve.search.tree import Landing, Node, Tree
 _ALONE = 3  # After this many rejections in a row, scouts explore beside each draw.
 _MOST_SCOUTS = 7
 _MOST_DEAD_ENDS = 64
-ENDGAME_SHARE = 0.6
+_ENDGAME_SHARE = 0.6  # Of the budget, in `auto`.
 _NO_DRAW = (
     "No exact draw was accepted within {} tokens. Raise alignment.budget, describe the format "
     "in the prompt, or use alignment.mode auto."
@@ -93,7 +93,7 @@ class Search:
             if not rejections:
                 # A field leaves half of the budget to those after it.
                 floor = left // 2 if self.settings.field_cuts else 0
-                reserve = 0 if self.exact else floor + (left - floor) * ENDGAME_SHARE
+                reserve = 0 if self.exact else floor + (left - floor) * _ENDGAME_SHARE
             searching = avoid is not None or left > reserve or (self.exact and left == 0)
             self.gave_up |= not searching
             if not searching and self.exact:

@@ -231,9 +231,9 @@ class Lowering:
     def _extra(self, parts: Parts, names: tuple[str, ...]) -> ex.Expr | None:
         """Return the grammar of an entry whose key is not declared."""
         said = ("additionalProperties", "patternProperties")
-        if self._closed and any("properties" in part for part in parts):
-            if not any(keyword in part for part in parts for keyword in said):
-                return None
+        silent = not any(keyword in part for part in parts for keyword in said)
+        if self._closed and silent and any("properties" in part for part in parts):
+            return None
         everywhere = [p.get(said[0], True) for p in parts if said[1] not in p]
         kinds: list[tuple[ex.Expr | None, list[Sub]]] = [
             (Pattern(source).body, [sub, *everywhere])

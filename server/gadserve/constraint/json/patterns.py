@@ -5,8 +5,8 @@ The result may admit more than the pattern, never less: the checker has the last
 
 import json
 import re
-import re._constants as op  # type: ignore[import-not-found]
-import re._parser as parser  # type: ignore[import-not-found]
+import re._constants as op
+import re._parser as parser
 import warnings
 from typing import Any
 
@@ -82,8 +82,8 @@ class Pattern:
             return _ANYTHING if first or last else ex.EMPTY
         return ex.seq(
             *(
-                self._item(*item, first and i == 0, last and i == len(items) - 1)
-                for i, item in enumerate(items)
+                self._item(kind, argument, first and i == 0, last and i == len(items) - 1)
+                for i, (kind, argument) in enumerate(items)
             )
         )
 
