@@ -180,7 +180,7 @@ class CheckPlan:
                 and "string" in types_of([sub])
                 and not {"enum", "const"} & sub.keys()
                 and not any(p.on_fail == "report" for p in above)
-                and not any(self.verifies(checks[name], e) for e in [*enforces] or [None])
+                and not any(self.verifies(checks[name], e) for e in enforces or [None])
             ):
                 steered.add((id(sub), name))
         return steered

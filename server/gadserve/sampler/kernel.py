@@ -1,5 +1,3 @@
-# mypy: ignore-errors
-# Triton reads annotations as its own types, so the kernels carry none but `constexpr`.
 """The draw on a GPU: one pass over the logits, and a second look at the one block drawn.
 
 `_sum_blocks` reduces each block of each row to five numbers. `_finish` picks a block by the
@@ -22,19 +20,19 @@ BLOCK = 4096
 
 @triton.jit
 def _load(
-    logits,
-    stride,
-    pool,
-    words,
-    ints,
-    floats,
-    tokens,
-    values,
-    row,
-    block,
-    vocabulary,
+    logits: tl.tensor,
+    stride: tl.tensor,
+    pool: tl.tensor,
+    words: tl.tensor,
+    ints: tl.tensor,
+    floats: tl.tensor,
+    tokens: tl.tensor,
+    values: tl.tensor,
+    row: tl.tensor,
+    block: tl.tensor,
+    vocabulary: tl.tensor,
     BLOCK: tl.constexpr,
-):
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Return a block's logits over the temperature: plain, masked, and masked with values."""
     source, mask = tl.load(ints + row * 4).to(tl.int64), tl.load(ints + row * 4 + 1).to(tl.int64)
     ids = block * BLOCK + tl.arange(0, BLOCK)
@@ -54,20 +52,20 @@ def _load(
 
 
 @triton.jit
-def _scaled(x):
+def _scaled(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Return the largest entry, and the exponentials relative to it."""
     top = tl.max(x, 0)
     return top, tl.exp(x - tl.where(top > float("-inf"), top, 0.0))
 
 
 @triton.jit
-def _logsumexp(x):
+def _logsumexp(x: tl.tensor) -> tl.tensor:
     top, e = _scaled(x)
     return top + tl.log(tl.sum(e, 0))
 
 
 @triton.jit
-def _pick(x, uniform, SIZE: tl.constexpr):
+def _pick(x: tl.tensor, uniform: tl.tensor, SIZE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """Pick an index in proportion to exp(x), or the best if `uniform` is negative.
 
     Also return what is left of `uniform`, for a pick within that entry.
@@ -86,19 +84,19 @@ def _pick(x, uniform, SIZE: tl.constexpr):
 
 @triton.jit
 def _sum_blocks(
-    logits,
-    stride,
-    pool,
-    words,
-    ints,
-    floats,
-    tokens,
-    values,
-    sums,
-    vocabulary,
+    logits: tl.tensor,
+    stride: tl.tensor,
+    pool: tl.tensor,
+    words: tl.tensor,
+    ints: tl.tensor,
+    floats: tl.tensor,
+    tokens: tl.tensor,
+    values: tl.tensor,
+    sums: tl.tensor,
+    vocabulary: tl.tensor,
     BLOCK: tl.constexpr,
     BLOCKS: tl.constexpr,
-):
+) -> None:
     row, block = tl.program_id(0), tl.program_id(1)
     x, allowed, valued = _load(
         logits, stride, pool, words, ints, floats, tokens, values, row, block, vocabulary, BLOCK
@@ -113,20 +111,20 @@ def _sum_blocks(
 
 @triton.jit
 def _finish(
-    logits,
-    stride,
-    pool,
-    words,
-    ints,
-    floats,
-    tokens,
-    values,
-    sums,
-    drawn,
-    vocabulary,
+    logits: tl.tensor,
+    stride: tl.tensor,
+    pool: tl.tensor,
+    words: tl.tensor,
+    ints: tl.tensor,
+    floats: tl.tensor,
+    tokens: tl.tensor,
+    values: tl.tensor,
+    sums: tl.tensor,
+    drawn: tl.tensor,
+    vocabulary: tl.tensor,
     BLOCK: tl.constexpr,
     BLOCKS: tl.constexpr,
-):
+) -> None:
     row, blocks = tl.program_id(0), tl.arange(0, BLOCKS)
     uniform = tl.load(floats + row * 3 + 1)
     mine, used = sums + row * 5 * BLOCKS + blocks, blocks * BLOCK < vocabulary
@@ -174,9 +172,9 @@ def step(logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row], pool_PW
     # One copy carries all four. Each starts on 16 bytes, or Triton would compile for each offset.
     parts = [part.ljust(-(-len(part) // 16) * 16, b"\0") for part in parts]
     packed = to_device(np.frombuffer(b"".join(parts), np.int32), logits_BV.device)
-    ints, floats, tokens, values = packed.split([len(part) // 4 for part in parts])
-    inputs = (logits_BV, logits_BV.stride(0), pool_PW, pool_PW.stride(0), ints)
-    inputs += (floats.view(torch.float32), tokens, values.view(torch.float32))
+    ints_R4, floats_R3, tokens_N, values_N = packed.split([len(part) // 4 for part in parts])
+    inputs = [logits_BV, logits_BV.stride(0), pool_PW, pool_PW.stride(0), ints_R4]
+    inputs += [floats_R3.view(torch.float32), tokens_N, values_N.view(torch.float32)]
     blocks = triton.cdiv(vocabulary, BLOCK)
     padded = triton.next_power_of_2(blocks)
     sums = logits_BV.new_empty((count, 5, padded), dtype=torch.float32)
