@@ -37,7 +37,7 @@ def test_observe_changes_no_answer_and_counts_the_wrong_ones(serve):
 
 @pytest.fixture(scope="module")
 def scaled(serve):
-    """Two engines and two API processes. Its model reasons first, unless told not to."""
+    """Two engines and two API processes. Its model reasons first."""
     parser = str(Path(__file__).with_name("thinking_parser.py"))
     return serve(
         *("--data-parallel-size", "2", "--api-server-count", "2", "--shutdown-timeout", "120"),
@@ -47,7 +47,7 @@ def scaled(serve):
 
 
 COLOURS = {"structured_outputs": {"choice": ["One colour", "The sea", "Blue sky", "Red"]}}
-DIRECT = {"include_reasoning": False}
+DIRECT = {"include_reasoning": False, "scratchpad": 1}  # One more request to the engine.
 
 
 def test_a_requests_rollouts_stay_on_one_engine(scaled):
@@ -61,7 +61,7 @@ def test_a_requests_rollouts_stay_on_one_engine(scaled):
             "Name one colour.", alignment={"mode": "exact"}, seed=1, **COLOURS, **DIRECT
         )
         grown = [now - then for now, then in zip(finished(), before, strict=True)]
-        assert sorted(grown) == [0, choice["alignment"]["rollouts"]]
+        assert sorted(grown) == [0, choice["alignment"]["rollouts"] + 1]
         assert choice["alignment"]["rollouts"] > 1
         used.add(grown.index(0))
     assert used == {0, 1}
@@ -72,7 +72,7 @@ def test_metrics_add_up_across_processes(scaled):
         body = {
             "messages": [{"role": "user", "content": "Hi"}],
             **DIRECT,
-            **shaped({"const": 1}, "summed"),
+            **shaped({"const": 1, "x-check": {"rule": "false", "on_fail": "report"}}, "summed"),
         }
         return httpx.post(
             f"{scaled.url}/v1/chat/completions", json=body, headers=scaled.http.headers, timeout=120
@@ -80,7 +80,7 @@ def test_metrics_add_up_across_processes(scaled):
 
     assert {reply.status_code for reply in ThreadPoolExecutor(8).map(ask, range(24))} == {200}
     assert scaled.metric("gad_requests_total", schema="summed", outcome="ok") == 24
-    assert len(set(re.findall(r"ApiServer_(\d).*POST /v1/chat", scaled.log.read_text()))) == 2
+    assert len(set(re.findall(r"ApiServer_(\d).*failed: rule", scaled.log.read_text()))) == 2
 
 
 def test_a_model_reasons_freely_and_always_gives_an_answer(scaled):
@@ -94,8 +94,8 @@ def test_a_model_reasons_freely_and_always_gives_an_answer(scaled):
 
 
 def test_a_running_search_finishes_after_sigterm(scaled):
-    """The scratchpad and the answer are separate requests to the engine."""
-    body = {"scratchpad": 100, "temperature": 0, **COLOURS, **DIRECT}
+    """The reasoning and the answer are separate requests to the engine."""
+    body = {**COLOURS, **DIRECT, "scratchpad": 100, "temperature": 0}
     with ThreadPoolExecutor() as pool:
         running = pool.submit(scaled.choice, "Write a long essay on colours.", **body)
         while not (scaled.metric("vllm:num_requests_running") or running.done()):

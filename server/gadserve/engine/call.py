@@ -16,6 +16,7 @@ class Call:
     ask: Ask = field(default_factory=Ask)
     streams: bool = False  # Then an error ends the outputs quietly, and the route reports it.
     content: Callable[[str], str] = str  # From a stock output to the text that was constrained.
+    request: Any = None
     choices: int = 0
     started: bool = False  # The request is known to be sound.
     error: ApiError | None = None

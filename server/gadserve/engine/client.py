@@ -139,7 +139,7 @@ class Client:
         lora = arguments.get("lora_request")
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
-        reasoner = self._reasoner(prompt["prompt_token_ids"], arguments)
+        reasoner = self._reasoner(call.request, prompt["prompt_token_ids"], arguments)
         rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built)
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
@@ -150,12 +150,16 @@ class Client:
         call.started = True
         return answering, outputs
 
-    def _reasoner(self, prompt: list[int], arguments: dict[str, Any]) -> Any:
+    def _reasoner(self, request: Any, prompt: list[int], arguments: dict[str, Any]) -> Any:
         """Return vLLM's reasoning parser, if the model reasons before it answers."""
         ended, kwargs = (
             arguments.pop("reasoning_ended", None),
             arguments.pop("reasoning_parser_kwargs", None),
         )
+        hidden = not getattr(request, "include_reasoning", True)
+        if hidden and not getattr(request, "_grammar_from_parser", False):
+            # vLLM takes hidden reasoning for none, but then files the answer as reasoning.
+            ended = None
         name = self._engine.vllm_config.structured_outputs_config.reasoning_parser
         if ended or not name or kwargs is None:
             return None

@@ -102,7 +102,7 @@ class Gateway:
         streams = bool(getattr(request, "stream", False)) and not getattr(
             request, "background", False
         )
-        return Call(ask, streams, lambda text: self._parse(request, text)[1] or "")
+        return Call(ask, streams, lambda text: self._parse(request, text)[1] or "", request)
 
     def _tools(self, request: Any, given: StructuredOutputsParams | None) -> Tools:
         functions = [

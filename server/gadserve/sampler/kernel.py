@@ -1,3 +1,4 @@
+# mypy: disable-error-code="untyped-decorator, no-untyped-call"
 """The draw on a GPU: one pass over the logits, and a second look at the one block drawn.
 
 `_sum_blocks` reduces each block of each row to five numbers. `_finish` picks a block by the
