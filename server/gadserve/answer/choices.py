@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gadserve.answer.candidates import Attempts, Candidate
 from gadserve.answer.options import Defaults
+from gadserve.answer.policy import Policy
 from gadserve.answer.probabilities import probabilities, require_options
 from gadserve.answer.tally import Tally
 from gadserve.answer.task import Task
@@ -24,8 +25,6 @@ from gadserve.search.search import Rollouts, Search, Spent
 from gadserve.search.tree import Node
 
 T = TypeVar("T")
-DEFAULT_HORIZON = 32
-_THOROUGH = 16  # `exact` and `probabilities` default to this many times the budget.
 
 
 class Thought(Protocol):
@@ -87,7 +86,7 @@ async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
 
 
 class Answering:
-    """`settings` holds the request's sampling parameters. `scope` names whose values it learns."""
+    """Answers one request. `settings` holds its sampling parameters."""
 
     def __init__(
         self,
@@ -99,8 +98,7 @@ class Answering:
         seed: int | None,
     ) -> None:
         self._task, self._model, self._tally, self._random = task, model, tally, Random(seed)
-        options, spec = task.ask.options, task.constraint.spec
-        self._alignment = alignment = options.alignment
+        self._alignment = alignment = task.ask.options.alignment
         if (fewest := task.constraint.built.fewest_tokens) > settings.max_tokens:
             raise TooFewTokens(
                 f"The shortest valid answer needs {fewest} tokens, but max_tokens leaves "
@@ -109,35 +107,8 @@ class Answering:
             )
         if alignment.probabilities:
             require_options(task)
-        self._retries = defaults.retries if options.retries is None else options.retries
-        self._budget = defaults.budget if alignment.budget is None else alignment.budget
-        self._thorough = self._budget * (_THOROUGH if alignment.budget is None else 1)
-        horizon = alignment.horizon
-        if horizon is None and spec.kind != "choice":
-            horizon = DEFAULT_HORIZON
-        horizon = {"auto": horizon, "exact": None, "mask": 0}[alignment.mode]
-        # Votes pool probability, which a greedy path does not have.
-        temperature = settings.temperature or float(alignment.votes > 1)
-        fields = bool(task.constraint.plans) and alignment.mode != "exact" and not alignment.horizon
-        scope = None if seed is not None else f"{settings.scope} {temperature} {fields}"
-        self._settings = replace(
-            settings,
-            temperature=temperature,
-            spans=task.spans,
-            guard=(
-                options.on_length or ("error" if task.ask.tools or task.ask.language else "close")
-            )
-            == "close",
-            horizon=horizon,
-            open_cuts=alignment.mode != "exact",
-            field_cuts=fields,
-            beta=alignment.beta if alignment.mode == "auto" and horizon != 0 and scope else 0.0,
-            scope=scope,
-            live=settings.live or task.early,
-        )
-        # Draws share a tree where one's rollouts save the next one's. Else they run side by side.
-        shares = alignment.mode == "exact" or (alignment.mode == "auto" and spec.kind == "choice")
-        self._turn = asyncio.Lock() if shares and not model.thinks else None
+        self._policy = Policy.of(task, settings, defaults, seeded=seed is not None)
+        self._turn = asyncio.Lock() if self._policy.shares_tree and not model.thinks else None
         self._shared: Search | None = None
 
     async def choices(
@@ -168,13 +139,14 @@ class Answering:
     async def _draw(
         self, seed: int, index: int, send: Callable[[list[Node]], None] | None, spent: Spent
     ) -> Choice | Unanswered:
-        exact = self._alignment.mode == "exact"
+        policy = self._policy
         thought = await self._model.think(seed, index if send else None)
         spent.tokens += thought.spent
-        settings = replace(self._settings, max_tokens=thought.max_tokens)
-        budget = self._thorough if exact else self._budget
+        settings = replace(policy.settings, max_tokens=thought.max_tokens)
         async with self._turn or asyncio.Lock():
-            search = self._shared or Search(thought.rollouts, settings, Random(seed), budget, exact)
+            search = self._shared or Search(
+                thought.rollouts, settings, Random(seed), policy.budget, policy.exact
+            )
             self._shared = search if self._turn else None
             search.next_draw()
             attempts = Attempts(
@@ -182,7 +154,7 @@ class Answering:
                 lambda: self._task.review(thought.text),
                 self._model.spell,
                 self._tally,
-                self._retries,
+                policy.retries,
                 send,
             )
             try:
@@ -193,9 +165,7 @@ class Answering:
                 spent.add(search.spent)
                 if settings.beta and self._alignment.learn:
                     self._model.teach(settings, search.lessons())
-            # `auto` is exact too where nothing can settle a text early and no value steers it.
-            plain = self._task.constraint.spec.kind == "choice" and settings.horizon is None
-            proven = exact or (plain and not settings.beta and not search.gave_up)
+            proven = policy.exact or (policy.provable and not search.gave_up)
         whole = bool(candidate.ending and candidate.ending.kind == End.STOP)
         untouched = whole and not attempts.filtered and not candidate.outcome.dropped
         return Choice(candidate, thought, attempts.count, proven and untouched, attempts.sent)
@@ -205,19 +175,12 @@ class Answering:
         warnings, shares, searches = self._task.warnings(outcome.spans), None, []
 
         def new_search() -> Search:
-            settings = Settings(
-                self._settings.grammar,
-                choice.thought.max_tokens,
-                self._settings.temperature or 1.0,
-                self._settings.shaping,
-                guard=False,
-                masked=self._alignment.mode == "mask",
-                scope=self._settings.scope,
-                drafts=self._settings.drafts,
-            )
+            settings = replace(self._policy.scoring, max_tokens=choice.thought.max_tokens)
             seeded = Random(random.getrandbits(63))
             searches.append(
-                Search(choice.thought.rollouts, settings, seeded, self._thorough, False)
+                Search(
+                    choice.thought.rollouts, settings, seeded, self._policy.scoring_budget, False
+                )
             )
             return searches[-1]
 
