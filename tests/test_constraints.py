@@ -399,3 +399,12 @@ async def test_a_compile_that_hangs_costs_only_its_own_request(engine, monkeypat
 async def test_a_pattern_that_backtracks_fails_its_own_text(engine):
     schema = {"type": "string", "pattern": r"^(a+)+\1$"}
     assert await judge(engine, schema_spec(schema), json.dumps("a" * 60 + "!")) == [(True, False)]
+
+
+@pytest.mark.parametrize("word", ["décembre", "\x060", "\\xe9c", "ÿ1", "😀a"])
+def test_a_hex_digit_after_an_escaped_character_stays_itself(word):
+    written = json.dumps(word, ensure_ascii=False)
+    assert masker(choice_spec([word])).accepts(word.encode())
+    assert masker(Spec("grammar", f"root ::= {written}")).accepts(word.encode())
+    assert masker(Spec("json", json.dumps({"enum": [word]}))).accepts(written.encode())
+    assert masker(Spec("regex", "[é-ÿa]+")).accepts("aéa".encode())

@@ -39,7 +39,7 @@ class Builder:
             parsed, grammar = _parse(spec)
             fewest = self._fewest_tokens(grammar) if grammar else 0
             began = time.process_time()
-            size = self._vocabulary.compiler.compile_grammar(parsed).memory_size_bytes
+            size = self._vocabulary.compile(parsed).memory_size_bytes
             slow = time.process_time() - began > _SLOW_SECONDS
         except RecursionError:
             raise LimitExceeded("The constraint nests too deeply. Flatten it.") from None

@@ -58,9 +58,7 @@ class Masker:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
-        self.compiled = vocabulary.compiler.compile_grammar(
-            xgr.Grammar.deserialize_json(program.parsed)
-        )
+        self.compiled = vocabulary.compile(xgr.Grammar.deserialize_json(program.parsed))
         self._banned = list(vocabulary.special.difference(program.special))
         self._bitmask = np.zeros((1, -(-vocabulary.size // 32)), np.int32)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes

@@ -15,6 +15,7 @@ Ints = NDArray[np.integer]
 _LONGEST_SPELLING = 24
 _RULE_CACHE_BYTES = 32 << 20
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
+_PRINTED_ESCAPE = re.compile(r"\\(.)")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -28,7 +29,7 @@ def count_characters(raw: bytes) -> int:
 class Vocabulary:
     def __init__(self, info: xgr.TokenizerInfo, special: Iterable[int] = ()) -> None:
         self.info = info
-        self.compiler = xgr.GrammarCompiler(
+        self._compiler = xgr.GrammarCompiler(
             info, max_threads=1, cache_limit_bytes=_RULE_CACHE_BYTES
         )
         self.tokens: list[bytes] = info.decoded_vocab
@@ -44,6 +45,12 @@ class Vocabulary:
         """One token a byte: enough to test texts when there is no model."""
         tokens = [bytes([byte]) for byte in range(256)] + [b"<end>"]
         return cls(xgr.TokenizerInfo(tokens, stop_token_ids=[256]))
+
+    def compile(self, grammar: xgr.Grammar) -> xgr.CompiledGrammar:
+        r"""XGrammar's cache prints a grammar and parses it again, and would read the `\xe9c`
+        of "décembre" as one character. An escape of fixed width cannot run on."""
+        text = _PRINTED_ESCAPE.sub(lambda m: r"\u00" if m[1] == "x" else m[0], str(grammar))
+        return self._compiler.compile_grammar(text)
 
     def warm(self) -> None:
         """Build the tables now, so that no request waits for them."""
