@@ -87,6 +87,7 @@ def test_exact_draws_match_the_enumerated_posterior_and_masking_does_not(server)
     assert scored["alignment"]["probabilities"] == pytest.approx(
         dict.fromkeys(options, 0) | truth, abs=0.01
     )
+    assert scored["alignment"]["recomputed"] < scored["alignment"]["rollouts"]
 
 
 def test_a_long_nested_answer_is_valid_at_any_max_tokens(server):

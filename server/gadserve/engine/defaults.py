@@ -14,7 +14,7 @@ def default_flags(model: str) -> list[str]:
     if "SmolLM2" in model:
         flags += ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
     if current_platform.is_cpu():
-        # Compiling needs a C++ compiler and doubles the start-up. A fork recomputes up to a block.
+        # Compiling needs a C++ compiler and doubles the start-up.
         flags += ["--enforce-eager", "--block-size", "32", "--max-model-len", "auto"]
         if not torch.cpu._is_avx512_bf16_supported():
             flags += ["--dtype", "float32"]

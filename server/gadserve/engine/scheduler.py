@@ -16,6 +16,8 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.request import Request, RequestStatus
 
+from gadserve.engine.adapter import around
+from gadserve.engine.tails import Tails
 from gadserve.engine.wire import (
     KEY,
     OWN_SCHEDULER,
@@ -73,6 +75,12 @@ class _Rollouts(_Base):  # type: ignore[misc]
         self._drawing: set[str] = set()  # The rollouts whose draws are not back yet.
         self._results: dict[str, list[Drawn]] = {}
         self._reports: dict[str, tuple[int, bytes]] = {}
+        self._tails = None
+        # A GPU's step has tokens to spare, and its host has no time to.
+        cache, local = self.kv_cache_manager, current_platform.is_cpu() and not self.connector
+        if local and self._drafting and Tails.fit(cache):
+            self._tails = Tails(cache, self._host)
+            around(cache, "get_computed_blocks", self._tails.extend)
 
     def add_request(self, request: Request) -> None:
         extra = request.sampling_params and request.sampling_params.extra_args
@@ -154,6 +162,8 @@ class _Rollouts(_Base):  # type: ignore[misc]
             self._reports[key] = (ticket, msgspec.msgpack.encode(report))
             if report.ending:
                 request.status, stopped = RequestStatus.FINISHED_STOPPED, True
+                if self._tails:
+                    self._tails.keep(request)
         return tokens, stopped
 
     def make_spec_decoding_stats(self, *args: Any, **kwargs: Any) -> Any:
