@@ -77,8 +77,8 @@ def main(path: str) -> None:
                     try:
                         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # XGrammar logs its input.
                         _answer(connection, builder)
-                    except MemoryError:
-                        pass  # No reply tells the client that a limit was passed.
+                    except (MemoryError, ConnectionError):
+                        pass  # No reply tells the client, if it still waits, of a passed limit.
                     except Exception as fault:
                         print(type(fault).__name__, "in the compiler:", file=log)
                         traceback.print_tb(fault.__traceback__, -8, log)
