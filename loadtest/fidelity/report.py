@@ -17,6 +17,7 @@ COLUMNS = {
     "seconds": "Seconds",
     "draws": "Draws",
 }
+_LABEL: Json = {"fontsize": 8, "rotation": 60}
 
 
 def report(records: list[Json]) -> str:
@@ -32,9 +33,10 @@ def plot(records: list[Json], path: Path) -> None:
     for number, ((task,), group) in enumerate(tasks.items(), 1):
         axes = figure.add_subplot(rows, 4, number, title=task, xscale="log", ylim=(-0.08, 1))
         axes.set(xlabel="model tokens an answer", ylabel="total variation above noise")
-        axes.margins(x=0.3)
+        axes.set_xlim(1, max(1000, *(3 * record["tokens"] for record in group)))
         for record in group:
             point, peer = (record["tokens"], record["distance"]), record["method"] in PEERS
             axes.plot(*point, "s" if peer else "o", color="gray" if peer else "tab:blue")
-            axes.annotate(record["method"], point, (4, 4), textcoords="offset points", fontsize=8)
+            offset = (8, 2) if peer else (-4, 5)
+            axes.annotate(record["method"], point, offset, textcoords="offset points", **_LABEL)
     figure.savefig(path, dpi=90)
