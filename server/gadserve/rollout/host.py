@@ -74,7 +74,7 @@ class Host:
         self._ended: dict[str, End] = {}
         self.running: dict[str, Rollout] = {}
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self.running or key in self._waiting or key in self._ended
 
     def __len__(self) -> int:
