@@ -4,7 +4,6 @@ Run it as `python -m loadtest.languages`. Times are CPU time of one thread.
 """
 
 import asyncio
-import json
 import sysconfig
 import time
 import tokenize
@@ -18,19 +17,14 @@ import xgrammar as xgr
 from gadserve.config import Config
 from gadserve.languages import Language, LanguageSpec, resolve
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+from loadtest.data import DATA, read
+
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIMED_DATABASE = "car_1"
 
 
-def records(name: str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in (DATA / name).read_text("utf-8").splitlines()]
-
-
 def humaneval() -> list[str]:
-    return [
-        row["prompt"] + row["canonical_solution"] for row in records("humaneval/problems.jsonl")
-    ]
+    return [row["prompt"] + row["canonical_solution"] for row in read("humaneval/problems.jsonl")]
 
 
 def standard_library(every: int) -> list[str]:
@@ -65,11 +59,11 @@ async def spider(dialect: str) -> list[tuple[Language, str]]:
     """Return each gold query with the language of its database."""
     ddl = {
         row["db_id"]: row["ddl"] if dialect == "sqlite" else _postgresql_ddl(row["tables"])
-        for row in records("spider/schemas.jsonl")
+        for row in read("spider/schemas.jsonl")
     }
     return [
         (await language(dialect, ddl[row["db_id"]]), _in_dialect(dialect, row["query"]))
-        for row in records("spider/dev.jsonl")
+        for row in read("spider/dev.jsonl")
     ]
 
 
@@ -118,7 +112,7 @@ async def main() -> None:
         raise SystemExit(f"The evaluation data is not at {DATA}.")
     python, dialects = await language("python"), ("sqlite", "postgresql")
     gold = {dialect: await spider(dialect) for dialect in dialects}
-    train = [row["query"] for row in records("spider/train_sql.jsonl")]
+    train = [row["query"] for row in read("spider/train_sql.jsonl")]
 
     print("| Corpus | Texts | Grammar accepts | Checker accepts |\n|---|---|---|---|")
     for dialect in dialects:
@@ -132,7 +126,7 @@ async def main() -> None:
     print("\n| Grammar | Compile, s | Size, MB | Mask median, ms | Mask p99, ms |")
     print("|---|---|---|---|---|")
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
-    timed = [row["db_id"] == TIMED_DATABASE for row in records("spider/dev.jsonl")]
+    timed = [row["db_id"] == TIMED_DATABASE for row in read("spider/dev.jsonl")]
     for dialect in dialects:
         cases = [case for case, wanted in zip(gold[dialect], timed, strict=True) if wanted]
         queries = [query for _, query in cases]

@@ -8,7 +8,8 @@ import jsonschema_rs
 import pytest
 import xgrammar as xgr
 
-from loadtest.languages import DATA, humaneval, in_grammar, language, records, spider
+from loadtest.data import DATA, read
+from loadtest.languages import humaneval, in_grammar, language, spider
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")
 dialects = pytest.mark.parametrize("dialect", ["sqlite", "postgresql"])
@@ -41,7 +42,7 @@ async def test_humaneval_solutions_pass():
 async def test_the_grammar_agrees_with_the_parser_on_damaged_queries(dialect):
     sql, rng = await language(dialect), random.Random(0)
     masked = []
-    for row in records("spider/train_sql.jsonl")[::5]:
+    for row in read("spider/train_sql.jsonl")[::5]:
         words = row["query"].replace('"', "'").split()
         words[rng.randrange(len(words))] = rng.choice([*WORDS.split(), ""])
         text = " ".join(words)
