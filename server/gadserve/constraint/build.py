@@ -108,9 +108,10 @@ def _parse(spec: Spec) -> tuple[xgr.Grammar, ex.Grammar | None]:
     if spec.kind == "json":
         grammar.root = _lower(spec, spec.parsed(), grammar, 0)
     elif spec.kind == "choice":
-        if any("\0" in option for option in spec.parsed()):
+        options = spec.parsed()
+        if any("\0" in option for option in options):
             raise InvalidConstraint("An option of `choice` holds a NUL. Remove it.")
-        grammar.rules["option"] = ex.literals(spec.parsed())
+        grammar.rules["option"] = ex.literals(options)
         grammar.root, grammar.costs = "option", rule_lengths(grammar.rules)
     else:
         if "\0" in spec.source:
