@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 from vllm.v1.outputs import AsyncModelRunnerOutput
 
+from gadserve.engine.hooks import around
 from gadserve.engine.wire import Sampling
 from gadserve.rollout.host import Entry, pool_size
 from gadserve.sampler.core import Sampler, tokens_of, unpack
@@ -18,11 +18,6 @@ from gadserve.sampler.shaping import to_device
 
 _CERTAIN = 1e9  # Rollouts are greedy to vLLM, so this logit makes it take our token.
 _Results = list[tuple[dict[str, slice], list[Row], Tensor]]
-
-
-def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replace a method of one object by `wrapper`, which gets the method as its first argument."""
-    setattr(owner, name, partial(wrapper, getattr(owner, name)))
 
 
 class Adapter:

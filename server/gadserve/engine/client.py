@@ -15,8 +15,8 @@ from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
 from gadserve.answer.tally import Tally
 from gadserve.answer.task import Ask, Task
-from gadserve.engine.adapter import around
 from gadserve.engine.call import Call, current_call
+from gadserve.engine.hooks import around
 from gadserve.engine.link import EngineRollouts, Link
 from gadserve.engine.observe import Observer
 from gadserve.engine.outputs import Outputs

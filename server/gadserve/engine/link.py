@@ -13,7 +13,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from gadserve.constraint.spec import Built
 from gadserve.constraint.vocabulary import Vocabulary
-from gadserve.engine.adapter import around
+from gadserve.engine.hooks import around
 from gadserve.engine.wire import KEY
 from gadserve.errors import Unavailable
 from gadserve.rollout.messages import End, Lesson, Order, Report, Settings, Start

@@ -9,7 +9,8 @@ from torch import Tensor
 from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.sample.logits_processor import LogitsProcessor
 
-from gadserve.engine.adapter import Adapter, around
+from gadserve.engine.adapter import Adapter
+from gadserve.engine.hooks import around
 from gadserve.sampler.shaping import to_device
 
 
@@ -19,7 +20,7 @@ class V1Adapter(Adapter, LogitsProcessor):
     def __init__(self, runner: Any) -> None:
         super().__init__(runner)
         self._earlier: dict[str, range] = {}  # The rows before each draft's last.
-        self._earlier_EV: Tensor | None = None
+        self._logits_EV = torch.empty(0)  # The runner's rows, and behind them the earlier ones.
         runner.input_batch.logitsprocs.non_argmax_invariant.append(self)
         around(runner, "_sample", self._sample)
         if runner.speculative_config is None:
@@ -34,9 +35,13 @@ class V1Adapter(Adapter, LogitsProcessor):
     def apply(self, logits: Tensor) -> Tensor:
         if self.entries:
             index = self.runner.input_batch.req_id_to_index
-            sources = {key: [*self._earlier.get(key, ()), index[key]] for key in self.entries}
-            extra = self._earlier_EV
-            self.draw(logits if extra is None else torch.cat([logits, extra]), sources, logits)
+            plain = {key: [index[key]] for key in self.entries if key not in self._earlier}
+            self.draw(logits, plain, logits)
+            # vLLM changes no logit of a request that drafts, so its rows are read where they lie.
+            drafted = {key: [*rows, index[key]] for key, rows in self._earlier.items()}
+            self.draw(
+                self._logits_EV, {k: drafted[k] for k in self.entries if k in drafted}, logits
+            )
         return logits
 
     def _prepare_inputs(self, prepare: Callable[..., Any], step: Any, counts: Any) -> Any:
@@ -54,11 +59,10 @@ class V1Adapter(Adapter, LogitsProcessor):
         return last_B, *rest
 
     def _sample(self, sample: Callable[..., Any], logits: Tensor, metadata: Any) -> Any:
+        self._logits_EV = logits
         if not self._earlier:
-            self._earlier_EV = None
             return sample(logits, metadata)
         keys = self.runner.input_batch.req_ids
-        self._earlier_EV = logits[len(keys) :]
         output = sample(logits[: len(keys)], metadata)
         tokens_BK = self.accept(keys, output.sampled_token_ids[:, 0])
         if tokens_BK is not None:

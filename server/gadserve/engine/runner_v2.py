@@ -9,7 +9,8 @@ from torch import Tensor
 from vllm.sampling_params import SamplingParams
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext, LogitsProcessor
 
-from gadserve.engine.adapter import Adapter, around
+from gadserve.engine.adapter import Adapter
+from gadserve.engine.hooks import around
 from gadserve.engine.wire import KEY
 from gadserve.rollout.host import LONGEST_DRAFT
 from gadserve.sampler.shaping import to_device

@@ -16,7 +16,7 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.request import Request, RequestStatus
 
-from gadserve.engine.adapter import around
+from gadserve.engine.hooks import around
 from gadserve.engine.tails import Tails
 from gadserve.engine.wire import (
     KEY,
@@ -58,6 +58,7 @@ def _can_draft(config: VllmConfig) -> bool:
         config.speculative_config
         or (standalone and standalone())
         or config.lora_config
+        or model.logits_processors  # They would not see the rows of a draft.
         or model.is_hybrid
         or model.is_attention_free
         or config.cache_config.kv_sharing_fast_prefill

@@ -15,8 +15,8 @@ from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
 from gadserve.config import load_config
 from gadserve.constraint.sandbox import Sandbox
-from gadserve.engine.adapter import around
 from gadserve.engine.client import Client
+from gadserve.engine.hooks import around
 from gadserve.engine.link import Link
 from gadserve.engine.wire import generates, load_vocabulary
 from gadserve.errors import ApiError, Unanswered

@@ -52,10 +52,9 @@ class Sampler:
             from gadserve.sampler import kernel
 
             return kernel.step(logits_BV, sources, rows, self._pool_PW)
-        logits = logits_BV.float().numpy()
         with np.errstate(all="ignore"):
             drawn = [
-                cpu.draw(logits[source], row, self._forms[row.mask])[:WIDTH]
+                cpu.draw(logits_BV[source].float().numpy(), row, self._forms[row.mask])[:WIDTH]
                 for source, row in zip(sources, rows, strict=True)
             ]
         return torch.from_numpy(np.array(drawn, np.float32))
