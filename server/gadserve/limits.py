@@ -5,6 +5,7 @@ SCHEMA_DEPTH = 100  # Of the JSON document: a level of properties takes two.
 ENUM_VALUES = 20_000
 MINIMUM_COUNT = 10_000  # The largest minItems, minLength or minProperties.
 COMPILE_CPU_SECONDS = 15
+YIELD_CPU_SECONDS = 0.04  # A compile that takes longer gives way to the model.
 COMPILE_SECONDS = 90  # By the clock: a slow compile gives way to a busy engine.
 COMPILE_MEMORY_BYTES = 2 << 30
 QUICK_COMPILES = 8  # At once.

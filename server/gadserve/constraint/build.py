@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import xgrammar as xgr
@@ -26,8 +26,14 @@ from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 
 _LONGEST_SHORTEST_TEXT = 500_000
-_SLOW_SECONDS = 0.25
+_ESCAPE = re.compile(r"\\(.)")
 _LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+: ")
+
+
+class _Parsed(NamedTuple):
+    masked: xgr.Grammar
+    tracked: ex.Grammar | None
+    loose: bool = False  # It holds a JSON Schema, which only the tracker follows exactly.
 
 
 class Builder:
@@ -36,11 +42,11 @@ class Builder:
 
     def build(self, spec: Spec) -> Built:
         try:
-            parsed, grammar = _parse(spec)
+            parsed, grammar, loose = _parse(spec)
             fewest = self._fewest_tokens(grammar) if grammar else 0
-            began = time.process_time()
-            size = self._vocabulary.compile(parsed).memory_size_bytes
-            slow = time.process_time() - began > _SLOW_SECONDS
+            began, ebnf = time.process_time(), _printed(parsed)
+            size = self._vocabulary.compile(ebnf).memory_size_bytes
+            slow = time.process_time() - began > limits.YIELD_CPU_SECONDS
         except RecursionError:
             raise LimitExceeded("The constraint nests too deeply. Flatten it.") from None
         except UnicodeError:
@@ -58,9 +64,9 @@ class Builder:
         tokens, source = self._vocabulary.tokens, spec.source.encode()
         named = [token for token in self._vocabulary.special if tokens[token] in source]
         program = Program(
-            parsed.serialize_json(),
+            ebnf,
             grammar,
-            loose=bool(grammar and spec.schemas()),
+            loose=loose,
             special=named if spec.kind in ("structural_tag", "grammar") else [],
             by_token=spec.tracked and not grammar,
         )
@@ -91,6 +97,12 @@ class Builder:
         return int(length) if tokens is None else len(tokens)
 
 
+def _printed(parsed: xgr.Grammar) -> str:
+    r"""XGrammar would read back the `\xe9c` that it prints for "décembre" as one character, and its
+    cache always reads a grammar back. An escape of fixed width cannot run on."""
+    return _ESCAPE.sub(lambda found: r"\u00" if found[1] == "x" else found[0], str(parsed))
+
+
 def _obeys_string_rules(masker: Masker, spans: Mapping[str, Spans], text: bytes) -> bool:
     rules, cursor = StringRules(masker.slots, spans), masker.start()
     for piece in re.split(rb'(?=")', text) if masker.slots else ():
@@ -100,8 +112,7 @@ def _obeys_string_rules(masker: Masker, spans: Mapping[str, Spans], text: bytes)
     return True
 
 
-def _parse(spec: Spec) -> tuple[xgr.Grammar, ex.Grammar | None]:
-    """Return the constraint for XGrammar, and for the tracker."""
+def _parse(spec: Spec) -> _Parsed:
     grammar = ex.Grammar({})
     if spec.kind == "structural_tag":
         return _parse_tag(spec, grammar)
@@ -121,10 +132,12 @@ def _parse(spec: Spec) -> tuple[xgr.Grammar, ex.Grammar | None]:
         else:
             is_ebnf = re.search(r"^\s*[\w.-]+\s*(\[.*\])?\s*::=", spec.source, re.MULTILINE)
             parsed = (xgr.Grammar.from_ebnf if is_ebnf else xgr.Grammar.from_lark)(spec.source)
-        return parsed, _tracked(parsed, grammar) if spec.tracked else None
+        return _Parsed(parsed, _tracked(parsed, grammar) if spec.tracked else None)
     if grammar.costs[grammar.root] == math.inf:
         raise Unsatisfiable("`choice` has no options. Give at least one.")
-    return xgr.Grammar.from_ebnf(to_ebnf(grammar, grammar.root)), grammar
+    return _Parsed(
+        xgr.Grammar.from_ebnf(to_ebnf(grammar, grammar.root)), grammar, spec.kind == "json"
+    )
 
 
 def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:
@@ -153,7 +166,7 @@ def _tracked(parsed: xgr.Grammar, grammar: ex.Grammar) -> ex.Grammar | None:
     return grammar
 
 
-def _parse_tag(spec: Spec, grammar: ex.Grammar) -> tuple[xgr.Grammar, ex.Grammar | None]:
+def _parse_tag(spec: Spec, grammar: ex.Grammar) -> _Parsed:
     """Our own rules stand in for the tag's schemas. The tracker finds their places by markers."""
     roots = [_lower(spec, source, grammar, i) for i, source in enumerate(spec.schemas())]
 
@@ -169,7 +182,7 @@ def _parse_tag(spec: Spec, grammar: ex.Grammar) -> tuple[xgr.Grammar, ex.Grammar
                 "A structural tag cannot mix a json_schema with token formats, max_tokens or "
                 "max_chars. Remove one or the other."
             )
-        return xgr.Grammar.from_structural_tag(spec.source), None
+        return _Parsed(xgr.Grammar.from_structural_tag(spec.source), None)
     documents: dict[ex.Expr, ex.Expr] = {
         ex.lit(marker): ex.seq(
             ex.Mark(ex.Flag.BEGIN.value, i), ex.Ref(root), ex.Mark(ex.Flag.END.value, i)
@@ -180,4 +193,4 @@ def _parse_tag(spec: Spec, grammar: ex.Grammar) -> tuple[xgr.Grammar, ex.Grammar
     if roots:  # What stands around the documents is like their keys: every answer has it.
         grammar.rules["tag"], grammar.root = ex.seq(ex.KEY, ex.Ref(grammar.root)), "tag"
     grammar.costs = rule_lengths(grammar.rules)
-    return tag_of(ebnfs), grammar
+    return _Parsed(tag_of(ebnfs), grammar, bool(roots))

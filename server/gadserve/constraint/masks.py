@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +18,7 @@ from gadserve.constraint.tracker import State, Tracker
 from gadserve.constraint.vocabulary import Bools, Vocabulary
 
 _FEW = 512
-_TRACKER_OBJECT_BYTES = 400
+_TRACKER_OBJECT_BYTES = 500
 _DECODED_BYTES_A_BYTE = 8
 _MOST_REMEMBERED_BYTES = 64 << 20
 
@@ -35,19 +37,18 @@ class Matcher:
 
     def __init__(self, compiled: xgr.CompiledGrammar) -> None:
         self._matcher = xgr.GrammarMatcher(compiled)
-        self._fed: list[int] = []
+        self._guessed: list[int] = []
         self._settled = 0
 
     def seek(self, settled: list[int], guessed: list[int]) -> xgr.GrammarMatcher:
         """`settled` only ever grows; `guessed` tokens may be taken back."""
-        if taken_back := len(self._fed) - self._settled:
+        wanted = settled[self._settled :] + guessed
+        same = sum(takewhile(bool, map(eq, self._guessed, wanted)))
+        if taken_back := len(self._guessed) - same:
             self._matcher.rollback(taken_back)
-            del self._fed[self._settled :]
-        for token in settled[self._settled :] + guessed:
-            if not self._matcher.accept_token(token):
-                raise ValueError("XGrammar refuses a token that its mask allowed")
-            self._fed.append(token)
-        self._settled = len(settled)
+        if not all(map(self._matcher.accept_token, wanted[same:])):
+            raise ValueError("XGrammar refuses a token that its mask allowed")
+        self._settled, self._guessed = len(settled), list(guessed)
         return self._matcher
 
 
@@ -58,7 +59,7 @@ class Masker:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
-        self.compiled = vocabulary.compile(xgr.Grammar.deserialize_json(program.parsed))
+        self.compiled = vocabulary.compile(program.ebnf)
         self._banned = list(vocabulary.special.difference(program.special))
         self._bitmask = np.zeros((1, -(-vocabulary.size // 32)), np.int32)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes

@@ -15,7 +15,7 @@ from gadserve.constraint.spans import Spans
 from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 
-_QUICK_SECONDS = 0.25  # Of CPU time. A job that takes longer gives way to the model.
+_QUICK_SECONDS = 0.25  # Of CPU time.
 _BUSY = "Too many new constraints are being compiled. Send the request again shortly."
 
 
@@ -101,13 +101,15 @@ class Sandbox:
             reading = asyncio.create_task(reader.read())
             stack.callback(reading.cancel)
             with contextlib.suppress(psutil.NoSuchProcess):
-                while (await asyncio.wait([reading], timeout=_QUICK_SECONDS / 2))[1]:
-                    if sum(child.cpu_times()[:2]) > _QUICK_SECONDS:
+                while (await asyncio.wait([reading], timeout=limits.YIELD_CPU_SECONDS / 2))[1]:
+                    used = sum(child.cpu_times()[:2])
+                    if used > limits.YIELD_CPU_SECONDS:
+                        child.nice(max(child.nice(), 10))
+                    if used > _QUICK_SECONDS:
                         if self._slow.locked():
                             raise errors.Unavailable(_BUSY)
                         await lane.aclose()
                         await lane.enter_async_context(self._slow)
-                        child.nice(max(child.nice(), 10))
                         break
             return await reading
 

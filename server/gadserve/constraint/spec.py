@@ -87,7 +87,7 @@ class Program(Struct):
     passing the result: serialised, a compiled grammar grows with the square of its rules.
     """
 
-    parsed: str  # XGrammar's serialised grammar.
+    ebnf: str
     grammar: Grammar | None  # None where there is no tracker.
     loose: bool  # XGrammar's masks admit too much, and the tracker narrows them.
     special: list[int]  # The special tokens that the grammar names.

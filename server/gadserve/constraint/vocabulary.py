@@ -15,7 +15,6 @@ Ints = NDArray[np.integer]
 _LONGEST_SPELLING = 24
 _RULE_CACHE_BYTES = 32 << 20
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
-_PRINTED_ESCAPE = re.compile(r"\\(.)")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -46,11 +45,8 @@ class Vocabulary:
         tokens = [bytes([byte]) for byte in range(256)] + [b"<end>"]
         return cls(xgr.TokenizerInfo(tokens, stop_token_ids=[256]))
 
-    def compile(self, grammar: xgr.Grammar) -> xgr.CompiledGrammar:
-        r"""XGrammar's cache prints a grammar and parses it again, and would read the `\xe9c`
-        of "décembre" as one character. An escape of fixed width cannot run on."""
-        text = _PRINTED_ESCAPE.sub(lambda m: r"\u00" if m[1] == "x" else m[0], str(grammar))
-        return self._compiler.compile_grammar(text)
+    def compile(self, ebnf: str) -> xgr.CompiledGrammar:
+        return self._compiler.compile_grammar(ebnf)
 
     def warm(self) -> None:
         """Build the tables now, so that no request waits for them."""
