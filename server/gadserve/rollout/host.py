@@ -64,7 +64,7 @@ class Host:
     def __init__(self, vocabulary: Vocabulary, most_requests: int) -> None:
         self._vocabulary, self._capacity = vocabulary, pool_size(most_requests)
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
-        self._slow_loader = ThreadPoolExecutor(2, "gadserve-slow", os.nice, (10,))
+        self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
         vocabulary.warm()
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
@@ -72,6 +72,7 @@ class Host:
         self._uploads: list[tuple[int, bytes]] = []
         self._waiting: dict[str, tuple[Order, list[int], _Loaded]] = {}
         self._ended: dict[str, End] = {}
+        self._using: dict[str, str] = {}  # Each rollout's grammar.
         self.running: dict[str, Rollout] = {}
 
     def __contains__(self, key: object) -> bool:
@@ -89,7 +90,8 @@ class Host:
         if loaded is None:
             self._ended[key] = End.MISSING
         else:
-            self._grammars[order.settings.grammar] = loaded  # Also measures it anew.
+            self._grammars[order.settings.grammar] = loaded
+            self._using[key] = order.settings.grammar
             self._waiting[key] = (order, prompt, loaded)
 
     def ready(self, key: str) -> bool:
@@ -108,6 +110,9 @@ class Host:
     def remove(self, key: str) -> None:
         for held in (self.running, self._waiting, self._ended):
             held.pop(key, None)
+        # The cache measures an entry as it is stored, and a grammar grows as it loads and is used.
+        if (grammar := self._using.pop(key, "")) in self._grammars:
+            self._grammars[grammar] = self._grammars[grammar]
 
     def drafts(self, keys: Sequence[str], least_chance: float) -> dict[str, list[int]]:
         drafts, room = {}, _DRAFTS_A_STEP
