@@ -3,6 +3,7 @@
 A guess stands only if the sampler draws that very token, so guessing changes no distribution.
 """
 
+from array import array
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _BLANKS = frozenset(b" \t\r\n")
 _LOOKAHEAD = 24
 _NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hold no free text.
 _SURE = 0.9
+_RUNS = {1: 0.2, 2: 0.4, 3: 0.6, 6: 0.8}  # How often a repeated run of this length goes on.
 
 
 class Guess(NamedTuple):
@@ -30,7 +32,7 @@ class Habits:
 
     def __init__(self) -> None:
         self._counts: LRUCache[Hashable, dict[int, float]] = LRUCache(32_768)
-        self._records = {"forced": 0.8, "quote": 0.7, "copy3": 0.6, "copy2": 0.4, "copy1": 0.2}
+        self._records = {"forced": 0.8, "quote": 0.7} | {f"copy{n}": p for n, p in _RUNS.items()}
 
     def usual(self, key: Hashable) -> Guess | None:
         if not (counts := self._counts.get(key)):
@@ -59,35 +61,39 @@ class Drafter:
         vocabulary: Vocabulary,
         rules: StringRules,
         habits: Habits,
-        prompt: list[int],
+        read: list[int],
         learn: bool,
     ) -> None:
         self._vocabulary, self._rules, self._habits, self._learn = vocabulary, rules, habits, learn
-        self._prompt = np.array(prompt, np.int32)
+        self._read = array("i", read)  # The prompt, and the answer so far.
 
-    def guess(self, cursor: Cursor, mask: Mask, recent: list[int]) -> Guess | None:
-        """`recent` holds the last few tokens of the answer."""
+    def guess(self, cursor: Cursor | None, mask: Mask, draft: list[int]) -> Guess | None:
+        """Guess the token after the draft. Without a tracker there is no cursor."""
         usual = (self._habits.usual(key) for key in self._keys(cursor, mask))
         guesses = [guess for guess in usual if guess and mask.allows(guess.token)][:1]
         if not guesses or guesses[0].chance < _SURE:
-            fresh = [self._quoted(cursor), self._copied(recent)]
-            fresh += [self._forced(cursor)] if mask.size <= _NARROW and not guesses else []
+            fresh = [self._copied(draft), self._quoted(cursor) if cursor else None]
+            if cursor and mask.size <= _NARROW and not guesses:
+                fresh.append(self._forced(cursor))
             for source, token in filter(None, fresh):
                 if token is not None and mask.allows(token):
                     guesses.append(Guess(self._habits.chance(source), token, source))
         return max(guesses, default=None)
 
-    def observe(self, cursor: Cursor, mask: Mask, guess: Guess | None, token: int) -> None:
+    def observe(self, cursor: Cursor | None, mask: Mask, guess: Guess | None, token: int) -> None:
+        self._read.append(token)
         if self._learn:
             for key in self._keys(cursor, mask):
                 self._habits.count(key, token)
             if guess and guess.source:
                 self._habits.record(guess.source, guess.token == token)
 
-    def _keys(self, cursor: Cursor, mask: Mask) -> tuple[Hashable, ...]:
+    def _keys(self, cursor: Cursor | None, mask: Mask) -> tuple[Hashable, ...]:
         """The position, then the mask: punctuation has the same masks in every schema."""
-        if mask.size > _NARROW or cursor.state.slots:
+        if mask.size > _NARROW or (cursor and cursor.state.slots):
             return ()
+        if cursor is None:
+            return (hash(mask.bits),)
         style = (cursor.text[-1:], b"\n" in cursor.text[:8])
         return (cursor.state.id, style), (hash(mask.bits), style, cursor.in_key)
 
@@ -116,13 +122,14 @@ class Drafter:
                 )
         return None
 
-    def _copied(self, recent: list[int]) -> tuple[str, int | None] | None:
-        """Go on with the longest run of the answer's last tokens that stands in the prompt."""
-        found, places = None, np.flatnonzero(self._prompt[:-1] == (recent or [-1])[-1])
-        for length in range(1, len(recent) + 1):
-            if length > 1:
-                places = places[self._prompt[np.maximum(places - length + 1, 0)] == recent[-length]]
-            if not len(places):
+    def _copied(self, draft: list[int]) -> tuple[str, int | None] | None:
+        """Go on with the longest run of the last tokens that the model has read before."""
+        recent = [*self._read[-max(_RUNS) :], *draft][-max(_RUNS) :]
+        read = np.frombuffer(self._read, np.int32)
+        run, places = 0, np.flatnonzero(read[:-1] == (recent or [-1])[-1])
+        while len(places):
+            run, token = run + 1, int(read[places[-1] + 1])
+            if run == len(recent):
                 break
-            found = f"copy{length}", int(self._prompt[places[-1] + 1])
-        return found
+            places = places[read[np.maximum(places - run, 0)] == recent[-run - 1]]
+        return (f"copy{max(n for n in _RUNS if n <= run)}", token) if run else None

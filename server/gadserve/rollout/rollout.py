@@ -34,7 +34,8 @@ class Rollout:
         self._random, self._uniforms = Random(self._start.seed), list[float]()
         self._trial = Trial(self.settings, self._start, Random(self._random.random()))
         learn = self.settings.scope is not None
-        self._drafter = Drafter(masker.vocabulary, self._walk.rules, habits, prompt, learn)
+        read = prompt + self._start.prefix
+        self._drafter = Drafter(masker.vocabulary, self._walk.rules, habits, read, learn)
         self._seen = Counter(dict.fromkeys(prompt, 0)) if self.settings.shaping.penalises else None
         if self._seen is not None:
             self._seen.update(self._start.prefix)
@@ -56,14 +57,17 @@ class Rollout:
         self._places, self._guesses = [], []
         longest = min(longest, self.settings.max_tokens - len(walk.tokens) - 1)
         cursor = walk.cursor
-        while cursor and self.settings.drafts and len(draft) < longest:
+        while self.settings.drafts and len(draft) < longest:
             place = self._look(cursor, draft)
-            guess = self._drafter.guess(cursor, place.mask, (walk.tokens[-3:] + draft)[-3:])
+            guess = self._drafter.guess(cursor, place.mask, draft)
             self._guesses.append(guess)
             if not guess or (chance := chance * guess.chance) < least_chance:
                 break
-            cursor = cursor.advance(walk.vocabulary.tokens[guess.token])
-            if not cursor or walk.ends(guess.token, place) or walk.finished(cursor):
+            if cursor:
+                cursor = cursor.advance(walk.vocabulary.tokens[guess.token])
+                if not cursor or walk.finished(cursor):
+                    break
+            if walk.ends(guess.token, place):
                 break
             draft.append(guess.token)
         return draft
@@ -106,7 +110,7 @@ class Rollout:
         ):
             probe = next(remaining) if place.unchecked else None
             drawn = next(remaining)
-            if place.cursor and self.settings.drafts:
+            if self.settings.drafts:
                 guess = self._guesses[used - 1] if used <= len(self._guesses) else None
                 self._drafter.observe(place.cursor, place.mask, guess, int(drawn.token))
             self.ending = self._step(place, table, drawn, probe)
