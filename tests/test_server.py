@@ -90,6 +90,21 @@ def test_exact_draws_match_the_enumerated_posterior_and_masking_does_not(server)
     assert scored["alignment"]["recomputed"] < scored["alignment"]["rollouts"]
 
 
+def test_prompts_that_part_within_a_block_share_it_and_keep_their_answers(server):
+    def ask(name, salt):
+        prompt = f"Reply in JSON with the name and the age of this person: {name} is 31."
+        body = {"seed": 1, "temperature": 0, "logprobs": True, "cache_salt": salt}
+        before = server.metric("vllm:prefix_cache_hits_total")
+        choice = server.choice(prompt, alignment={"mode": "mask"}, **body, **shaped(PERSON))
+        scores = [token["logprob"] for token in choice["logprobs"]["content"]]
+        return scores, server.metric("vllm:prefix_cache_hits_total") - before
+
+    ask("Ann", "shared")
+    (alone, none), (after, hits) = ask("Bob", "alone"), ask("Bob", "shared")
+    assert after == pytest.approx(alone, abs=1e-3)
+    assert none == 0 < hits % 32
+
+
 def test_a_long_nested_answer_is_valid_at_any_max_tokens(server):
     step = closed(title=TEXT, minutes={"type": "integer"}, tools={"type": "array", "items": TEXT})
     schema = closed(dish=TEXT, steps={"type": "array", "items": step, "minItems": 1}, tip=TEXT)
