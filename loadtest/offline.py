@@ -15,9 +15,11 @@ from gadserve.answer.options import Defaults, Options
 from gadserve.answer.tally import Tally
 from gadserve.answer.task import Ask, Task
 from gadserve.checks.base import Sources
+from gadserve.config import Config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.languages import resolve
 from gadserve.rollout.host import Host, pool_size
 from gadserve.rollout.messages import Lesson, Order, Report, Settings, Start
 from gadserve.sampler.core import Sampler, unpack
@@ -50,7 +52,8 @@ class Engine:
     ) -> list[Choice]:
         """`fields` are our request fields, and `sampling` those of `Settings`."""
         options = Options.read(fields or {}, Defaults())
-        ask = Ask(options, Sources(options.context), label)
+        language = await resolve(options.language, Config()) if options.language else None
+        ask = Ask(options, Sources(options.context), label, language=language)
         task = await Task.prepare(ask, spec, self.constraints)
         given: dict[str, Any] = {"max_tokens": 64, "scope": "", "live": bool(send)} | sampling
         settings = Settings(task.constraint.key, **given)

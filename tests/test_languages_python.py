@@ -77,6 +77,14 @@ async def test_a_hopeless_line_is_found_at_once(sound, hopeless):
         assert (fault.start, fault.end) == (len(sound), len(sound + hopeless))
 
 
+async def test_a_name_in_a_header_is_judged_before_the_body():
+    python, header = await language("python"), "def f(x: List):\n"
+    fault = await python.check(header, final=False)
+    assert (header[fault.start : fault.doubt], fault.end) == ("List", len(header))
+    for first in "from typing import List\n", "from __future__ import annotations\n":
+        assert await python.check(first + header, final=False) is None
+
+
 async def test_a_name_in_a_function_may_be_defined_until_the_end():
     python, text = await language("python"), "def f():\n    return nope\nx = 1\n"
     assert await python.check(text, final=False) is None

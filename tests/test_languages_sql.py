@@ -143,7 +143,48 @@ async def test_an_unknown_name_is_located(source):
     for query, name in UNKNOWN_TO_THE_MASK + UNKNOWN_TO_THE_CHECKER:
         assert (await sql.check(query, final=True)).start == query.index(name), query
         assert in_grammar(sql, query) == ((query, name) in UNKNOWN_TO_THE_CHECKER), query
-        assert await sql.check(query, final=False) is None
+
+
+async def test_no_beginning_of_a_valid_query_is_rejected(source):
+    sql = await resolve(*source)
+    for query in VALID + VALID_IN[source[0].name]:
+        for end in range(len(query)):
+            assert await sql.check(query[:end], final=False) is None, query[:end]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    "hopeless",
+    [
+        "SELECT title FROM singer WHERE ",
+        "SELECT name FROM singer WHERE title >",
+        "SELECT * FROM (SELECT title, 'where' FROM singer ORDER ",
+        "SELECT (SELECT title FROM singer WHERE age > 1) FROM elder GROUP ",
+    ],
+)
+async def test_a_column_is_hopeless_once_no_table_can_follow(dialect, hopeless):
+    sql = await language(dialect, DDL)
+    rest = " 1\n" if hopeless.endswith(("WHERE ", ">")) else "BY 1\n"
+    fault = await sql.check(hopeless + rest, final=False)
+    start = hopeless.index("title")
+    assert (fault.start, fault.doubt, fault.end) == (start, start + len("title"), len(hopeless))
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_only_a_result_that_no_table_has_is_doubted(dialect):
+    sql = await language(dialect, DDL)
+    assert sql.doubt("SELECT Name, max(nope) FROM singer") == len("SELECT Name, max(nope")
+    for text in "SELECT nope", "SELECT ',nope,', NULL FROM", "SELECT n FROM (SELECT 1":
+        assert sql.doubt(text) is None, text
+
+
+async def test_only_a_virtual_table_takes_arguments(tmp_path):
+    assert not in_grammar(await language("sqlite", DDL), "SELECT * FROM song(id)")
+    with closing(sqlite3.connect(path := tmp_path / "notes.db")) as connection:
+        connection.execute("CREATE VIRTUAL TABLE notes USING fts5 (body)")
+    config = Config(databases={"d": {"sqlite": path}})
+    sql = await resolve(LanguageSpec(name="sqlite", database="d"), config)
+    assert in_grammar(sql, "SELECT body FROM notes('word')")
 
 
 async def test_runaway_nesting_is_a_fault_and_no_crash(source):

@@ -5,8 +5,10 @@ import math
 from itertools import product
 
 import pytest
+from gadserve.config import Config
 from gadserve.constraint.spec import Spec
 from gadserve.errors import BudgetExhausted, ChecksFailed, CutShort, TooFewTokens
+from gadserve.languages import LanguageSpec, resolve
 from gadserve.sampler.rows import Shaping
 
 from tests import toy
@@ -172,6 +174,47 @@ async def test_drafts_save_steps_and_change_no_draw(engine):
     assert runs[True][0] == runs[False][0]
     assert len(set(runs[True][0])) == 2
     assert runs[True][1] < runs[False][1] / 2
+
+
+async def test_a_repeated_run_is_drafted_without_a_tracker(engine):
+    text = "lorem ipsum dolor, " * 12
+    spec, before = Spec("regex", "[a-z, ]+", tracked=False), engine.steps
+    (choice,) = await engine.answer(toy.scripted({text: 1}), spec, max_tokens=300)
+    assert content(choice) == text
+    assert engine.steps - before < len(text) / 2
+
+
+async def test_grammars_used_once_count_in_full_against_the_cache(engine):
+    before = engine.host._grammars.currsize
+    spec = schema_spec(closed(once={"type": "string"}))
+    await engine.answer(toy.scripted({'{"once":"a"}': 1}), spec, {"alignment": {"mode": "mask"}})
+    held = engine.host._grammars[spec.key()].masker.result().memory()
+    assert engine.host._grammars.currsize - before >= held
+
+
+async def query(engine, texts, **fields):
+    language = {"name": "sqlite", "ddl": "CREATE TABLE t (a, b); CREATE TABLE u (c)"}
+    spec = Spec("grammar", (await resolve(LanguageSpec(**language), Config())).ebnf, tracked=False)
+    fields["language"] = language
+    (choice,) = await engine.answer(toy.scripted(texts), spec, fields, seed=0, temperature=0)
+    return content(choice)
+
+
+async def test_a_column_that_no_table_has_is_revised(engine):
+    texts = {f"SELECT x FROM t WHERE {n}": 9 for n in range(9)} | {"SELECT a FROM t": 1}
+    assert await query(engine, texts) == "SELECT a FROM t"
+
+
+async def test_a_column_of_another_table_costs_the_budget_and_no_retry(engine):
+    texts = {f"SELECT c FROM t{end}": 90 for end in ("", ";", " x", " y")} | {"SELECT a FROM t": 1}
+    assert await query(engine, texts, retries=1) == "SELECT a FROM t"
+    with pytest.raises(ChecksFailed):
+        await query(engine, texts, retries=0)
+
+
+async def test_a_valid_greedy_query_is_not_doubted(engine):
+    derived = "SELECT x FROM t, (SELECT 1 x)"
+    assert await query(engine, {derived: 2, "SELECT a FROM t": 1}) == derived
 
 
 async def test_top_k_applies_among_the_allowed_tokens(engine):

@@ -38,7 +38,7 @@ os._exit({PASSED})
 def cases(root: Path) -> list[Case]:
     language = {"language": {"name": "python"}}
     return [
-        Case(r["task_id"], PROMPT.format(r["prompt"].strip()), 256, language, partial(judge, r))
+        Case(r["task_id"], PROMPT.format(r["prompt"].strip()), 384, language, partial(judge, r))
         for r in shuffled(read("humaneval/problems.jsonl", root))
     ]
 

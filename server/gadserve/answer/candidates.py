@@ -74,7 +74,10 @@ class Attempts:
             dead = min(failure.dead for failure in outcome.failures)
             written = b"".join(candidate.text[reopen:dead].split())
             repeat = self.search.tree.greedy and written in seen
-            charged += outcome.well_formed and not repeat
+            doubt = None if self.search.exact else outcome.failures[0].doubt
+            # While the budget lasts, a wrong name is the search's dead end and costs no retry.
+            searching = doubt and self.retries and self.search.revises(candidate.nodes[-1])
+            charged += outcome.well_formed and not (repeat or searching)
             seen.add(written)
             closed = candidate.ending and candidate.ending.kind != End.STOP
             exhausted = charged > self.retries or self.count - charged > _FREE_ATTEMPTS
@@ -83,6 +86,8 @@ class Attempts:
             nodes = candidate.nodes
             end = nodes[min(bisect_left(nodes, dead, key=_offset), len(nodes) - 1)]
             self.search.tree.rule_out(end)
+            if doubt:
+                self.search.tree.mark_down(end, doubt)
             depth = 0 if self.search.exact else bisect_right(nodes, reopen, key=_offset)
             root = end.back_to(max(min(depth, end.depth - 1), self.sent))
 

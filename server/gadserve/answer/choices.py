@@ -144,8 +144,9 @@ class Answering:
         spent.tokens += thought.spent
         settings = replace(policy.settings, max_tokens=thought.max_tokens)
         async with self._turn or asyncio.Lock():
+            doubt = self._doubt if self._task.ask.language and not policy.exact else None
             search = self._shared or Search(
-                thought.rollouts, settings, Random(seed), policy.budget, policy.exact
+                thought.rollouts, settings, Random(seed), policy.budget, policy.exact, doubt
             )
             self._shared = search if self._turn else None
             search.next_draw()
@@ -169,6 +170,9 @@ class Answering:
         whole = bool(candidate.ending and candidate.ending.kind == End.STOP)
         untouched = whole and not attempts.filtered and not candidate.outcome.dropped
         return Choice(candidate, thought, attempts.count, proven and untouched, attempts.sent)
+
+    def _doubt(self, tokens: list[int]) -> int | None:
+        return self._task.doubt(self._model.spell(tokens))
 
     async def _report(self, choice: Choice, random: Random, spent: Spent) -> None:
         candidate, outcome = choice.candidate, choice.candidate.outcome

@@ -41,7 +41,8 @@ class Policy:
             spans=task.spans,
             guard=on_length == "close",
             horizon=horizon,
-            open_cuts=not exact,
+            # Most tokens may follow in an expression too, which is no free text for that.
+            open_cuts=not (exact or ask.language),
             field_cuts=fields,
             beta=0.0 if exact or seeded or horizon == 0 else alignment.beta,
             scope=None if seeded else f"{sampling.scope} {temperature} {fields}",

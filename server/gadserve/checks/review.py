@@ -20,6 +20,7 @@ class Failure:
     reopen: int  # Rewriting the text from this byte on could repair it.
     dead: int  # No text that starts with this many of its bytes is any use.
     fatal: bool = False  # The value must not be swapped for another.
+    doubt: int | None = None  # A text that starts with this many of its bytes will likely fail too.
 
 
 @dataclass(slots=True)

@@ -37,7 +37,9 @@ class LanguageReview:
         if fault := await self._language.check(program, final=final):
             reopen, dead = (len(program[:index].encode()) for index in (fault.start, fault.end))
             dead = len(text) + 1 if final and fault.end >= len(program) else dead
-            outcome.failures.append(Failure(Violation("", "language", fault.message), reopen, dead))
+            doubt = fault.doubt and len(program[: fault.doubt].encode())
+            violation = Violation("", "language", fault.message)
+            outcome.failures.append(Failure(violation, reopen, dead, doubt=doubt))
         return outcome
 
 

@@ -20,6 +20,7 @@ class Fault:
     message: str
     start: int  # Rewrite from here: the offending name or line, or 0 if unknown.
     end: int  # text[:end] is the shortest prefix known to be hopeless.
+    doubt: int | None = None  # The end of the name that is to blame.
 
 
 class Language(Protocol):
@@ -28,6 +29,9 @@ class Language(Protocol):
 
     async def check(self, text: str, *, final: bool) -> Fault | None:
         """Reject an unfinished text only if no continuation could pass. Never run the text."""
+
+    def doubt(self, text: str) -> int | None:
+        """Return the end of a name in an unfinished text that is likely to doom it."""
 
 
 def unreadable(text: str, limit: int) -> Fault | None:

@@ -1,6 +1,7 @@
 """PostgreSQL: its parser for syntax, then the DDL or the operator's server for names."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -13,10 +14,12 @@ from gadserve.languages.postgresql_ddl import Catalogue
 from gadserve.languages.postgresql_names import SYSTEM_COLUMNS
 from gadserve.languages.postgresql_syntax import Rejected, parse_query
 from gadserve.languages.sql_grammar import Names, sql_grammar
+from gadserve.languages.sql_text import closed, column_fault, hopeless
 from gadserve.tables.base import reaching
 from gadserve.tables.postgresql import OPTIONS, Connection, conninfo, read_only
 
 _PREPARE = "PREPARE candidate AS "
+_OUT_OF_SCOPE = re.compile(r"column .* (does not exist|is ambiguous)")
 _QUERY_FAULTS = ("0A", "22", "3F", "42", "54")  # SQLSTATE classes. Any other is the server's fault.
 _RELATIONS = """
 SELECT nspname, relname, array_agg(attname::text ORDER BY attnum), format(
@@ -42,21 +45,34 @@ class Postgresql:
             )
         self.ddl = ddl
         self.ebnf = sql_grammar("postgresql", names)
-        self._judge = judge
+        self._names, self._judge = names, judge
 
     async def check(self, text: str, *, final: bool) -> Fault | None:
-        if (fault := unreadable(text, SQL_CHARACTERS)) or not final:
+        if fault := unreadable(text, SQL_CHARACTERS):
             return fault
-        try:
-            await asyncio.to_thread(self._check_offline, text)
-        except Rejected as rejection:
-            return Fault(str(rejection), rejection.start, len(text))
+        if not final:  # The operator's server is asked once, at the end.
+            return hopeless(await asyncio.to_thread(self._check_offline, closed(text)), text)
+        if fault := await asyncio.to_thread(self._check_offline, text):
+            return fault
         return await _prepare(self._judge, text) if isinstance(self._judge, Database) else None
 
-    def _check_offline(self, text: str) -> None:
-        query = parse_query(text)
-        if isinstance(self._judge, Catalogue):
-            self._judge.resolve(query, text)
+    def doubt(self, text: str) -> int | None:
+        return self._names.stray(text) if self._names else None
+
+    def _check_offline(self, text: str) -> Fault | None:
+        try:
+            query = parse_query(text)
+            if isinstance(self._judge, Catalogue):
+                self._judge.resolve(query, text)
+        except Rejected as rejection:
+            return _fault(str(rejection), text, rejection.start)
+        return None
+
+
+def _fault(message: str, text: str, start: int) -> Fault:
+    if start and _OUT_OF_SCOPE.fullmatch(message):
+        return column_fault(message, text, start, start)
+    return Fault(message, start, len(text))
 
 
 async def open_postgresql(ddl: str | None, database: Database | None) -> Postgresql:
@@ -99,6 +115,6 @@ async def _prepare(database: Database, text: str) -> Fault | None:
             if not (error.sqlstate or "").startswith(_QUERY_FAULTS):
                 raise
             start = int(error.diag.statement_position or 0) - 1 - len(_PREPARE)
-            return Fault(error.diag.message_primary or "rejected", max(0, start), len(text))
+            return _fault(error.diag.message_primary or "rejected", text, max(0, start))
         await connection.execute("DEALLOCATE candidate")
     return None

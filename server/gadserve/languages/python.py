@@ -5,6 +5,8 @@ import asyncio
 import codeop
 import re
 import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pyflakes import checker, messages
@@ -16,6 +18,7 @@ _FILE = "<generated>"
 _UNFINISHED: int = codeop.PyCF_ALLOW_INCOMPLETE_INPUT | codeop.PyCF_DONT_IMPLY_DEDENT  # type: ignore[attr-defined]
 _MAKE_NAMES = {"globals", "locals", "vars", "exec", "global_enum", "_convert_"}
 _RUN_AT_ONCE = (ast.Expr, ast.Assign, ast.AugAssign, ast.Assert)
+_HEADERS = ("def ", "async def ", "class ")
 _RUN_LATER = (ast.Lambda, ast.GeneratorExp)
 
 warnings.filterwarnings("ignore", module=_FILE)  # Such as invalid escapes: not the operator's.
@@ -29,6 +32,9 @@ class Python:
     async def check(self, text: str, *, final: bool) -> Fault | None:
         return unreadable(text, PYTHON_CHARACTERS) or await asyncio.to_thread(_check, text, final)
 
+    def doubt(self, text: str) -> int | None:
+        return None  # The mask knows no names, so none leads it astray.
+
 
 def _check(text: str, final: bool) -> Fault | None:
     if not final:
@@ -40,7 +46,7 @@ def _check(text: str, final: bool) -> Fault | None:
         # A parser may blame a line that only later lines made wrong.
         end = text.find("\n", fault.start) + 1
         if 0 < end < len(text) and _first_fault(text[:end], final=False):
-            return Fault(fault.message, fault.start, end)
+            return replace(fault, end=end)
         return fault
     except (RecursionError, MemoryError):
         return Fault("The program is nested too deeply.", 0, len(text))
@@ -56,13 +62,22 @@ def _first_fault(text: str, final: bool) -> Fault | None:
         compile(text, _FILE, "exec", dont_inherit=True)
     except SyntaxError as error:
         if not final and error.msg.startswith(("incomplete input", "no binding for nonlocal")):
-            return None
+            return _header_fault(text)
         line = error.lineno or 1
         return Fault(f"{error.msg} (line {line})", _offset(text, line, 0), len(text))
     if not (undefined := _undefined(tree, final)):
         return None
     line, column, name = min(undefined)
-    return Fault(f"undefined name {name!r} (line {line})", _offset(text, line, column), len(text))
+    start = _offset(text, line, column)
+    return Fault(f"undefined name {name!r} (line {line})", start, len(text), start + len(name))
+
+
+def _header_fault(text: str) -> Fault | None:
+    """Judge the names in a last line such as `def f(x: List):` before its body is written."""
+    if not text.endswith(":\n") or not text[:-1].rpartition("\n")[2].startswith(_HEADERS):
+        return None
+    fault = _first_fault(f"{text} pass\n", final=False)
+    return replace(fault, end=len(text)) if fault and fault.doubt else None
 
 
 class _Names(checker.Checker):  # type: ignore[misc]
@@ -83,10 +98,9 @@ def _undefined(tree: ast.Module, final: bool) -> list[tuple[int, int, str]]:
     dynamic = min(map(_line_if_dynamic, ast.walk(tree)))
     at_once = {
         (node.lineno, node.col_offset)
-        for statement in tree.body
-        if isinstance(statement, _RUN_AT_ONCE)
-        and not any(isinstance(node, _RUN_LATER) for node in ast.walk(statement))
-        for node in ast.walk(statement)
+        for part in _run_at_once(tree)
+        if not any(isinstance(node, _RUN_LATER) for node in ast.walk(part))
+        for node in ast.walk(part)
         if isinstance(node, ast.Name) and node.lineno < dynamic
     }
     if not final and not at_once:
@@ -98,6 +112,18 @@ def _undefined(tree: ast.Module, final: bool) -> list[tuple[int, int, str]]:
         found = (message for message in names.messages if isinstance(message, unbound))
         undefined += [(each.lineno, each.col, each.message_args[0]) for each in found]
     return undefined
+
+
+def _run_at_once(tree: ast.Module) -> Iterator[ast.AST]:
+    """Yield simple top-level statements, and what a top-level definition evaluates."""
+    eager = not any(getattr(node, "module", "") == "__future__" for node in tree.body)
+    for statement in tree.body:
+        if isinstance(statement, _RUN_AT_ONCE):
+            yield statement
+        elif isinstance(statement, ast.ClassDef):
+            yield from statement.bases
+        elif eager and isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from filter(None, [statement.args, statement.returns])
 
 
 def _line_if_dynamic(node: ast.AST) -> float:

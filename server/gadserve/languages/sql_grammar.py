@@ -3,9 +3,11 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from gadserve.languages import notation
 from gadserve.languages.base import MASKED_NAME_CHARACTERS, Dialect
+from gadserve.languages.sql_text import stray_name
 
 ANY_COLUMN = "*"  # Stands among a table's columns when they cannot all be known.
 
@@ -16,11 +18,19 @@ _BARE = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Names:
     schemas: Collection[str]
     tables: Collection[str]
     columns: Collection[str]
+    virtual: bool = False  # A table may take arguments, as SQLite's full-text tables do.
+
+    def stray(self, text: str) -> int | None:
+        return None if ANY_COLUMN in self._words else stray_name(text, self._words)
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return {name.lower() for name in (*self.tables, *self.columns)}
 
 
 def sql_grammar(dialect: Dialect, names: Names | None) -> str:
@@ -30,6 +40,8 @@ def sql_grammar(dialect: Dialect, names: Names | None) -> str:
     rules |= _name_rules("schema", names.schemas, dialect)
     rules |= _name_rules("table", names.tables, dialect)
     rules |= _name_rules("column", names.columns, dialect)
+    if names.virtual:
+        rules["known-table-function"] += " | table-word"
     return notation.write(rules)
 
 

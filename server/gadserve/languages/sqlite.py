@@ -9,6 +9,7 @@ from gadserve.config import Database
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable
 from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
 from gadserve.languages.sql_grammar import Names, sql_grammar
+from gadserve.languages.sql_text import closed, column_fault, hopeless
 from gadserve.languages.sqlite_sandbox import build_image, guard_queries, scratch
 from gadserve.tables.sqlite import connect
 
@@ -24,12 +25,18 @@ class Sqlite:
         self._database = database
         self._image = None if ddl is None else build_image(ddl)
         self.ddl = ddl
-        self.ebnf = sql_grammar("sqlite", self._read_names() if self._has_tables else None)
+        self._names = self._read_names() if self._has_tables else None
+        self.ebnf = sql_grammar("sqlite", self._names)
 
     async def check(self, text: str, *, final: bool) -> Fault | None:
         if fault := unreadable(text, SQL_CHARACTERS):
             return fault
-        return await asyncio.to_thread(self._prepare, text) if final else None
+        if final:
+            return await asyncio.to_thread(self._prepare, text)
+        return hopeless(await asyncio.to_thread(self._prepare, closed(text)), text)
+
+    def doubt(self, text: str) -> int | None:
+        return self._names.stray(text) if self._names else None
 
     @property
     def _has_tables(self) -> bool:
@@ -55,7 +62,8 @@ class Sqlite:
         if not relations:
             raise InvalidConstraint("There is no table to query. Define one.", param="language")
         self.ddl = self.ddl or "\n".join(f"{sql};" for sql in relations.values())
-        return Names({"main"}, relations.keys(), columns | {"rowid", "oid", "_rowid_"})
+        virtual = any(sql.startswith("CREATE VIRTUAL") for sql in relations.values())
+        return Names({"main"}, relations.keys(), columns | {"rowid", "oid", "_rowid_"}, virtual)
 
     def _prepare(self, text: str) -> Fault | None:
         try:
@@ -69,19 +77,22 @@ class Sqlite:
         except MemoryError:
             return Fault("The query is too complex.", 0, len(text))
         except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF  # Its family.
             if self._database and code not in _QUERY_FAULTS:
                 raise Unavailable(_UNREACHABLE) from error
             message = str(error).replace("not allowed in views", "not allowed: write the values")
-            return Fault(message, _locate(message, text), len(text))
+            places = _locate(message, text)
+            if places and message.startswith(("no such column", "ambiguous column")):
+                return column_fault(message, text, places[0], places[-1])
+            return Fault(message, min(places, default=0), len(text))
         return None
 
 
-def _locate(message: str, text: str) -> int:
-    """Return where the word that SQLite blames first stands."""
+def _locate(message: str, text: str) -> list[int]:
+    """Return where the word that SQLite blames stands."""
     if not (culprit := _CULPRIT.fullmatch(message)):
-        return 0
+        return []
     parts = map(re.escape, (culprit[1] or culprit[2]).split("."))
     word = r"""["`\]]?\s*\.\s*["`\[]?""".join(parts)
-    found = re.search(rf"""["`\[]?(?<!\w){word}(?!\w)""", text, re.IGNORECASE)
-    return found.start() if found else 0
+    found = re.finditer(rf"""["`\[]?(?<!\w){word}(?!\w)""", text, re.IGNORECASE)
+    return [each.start() for each in found]

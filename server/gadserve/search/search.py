@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import islice
@@ -56,10 +56,17 @@ class Search:
     """Draws one after another from a shared tree. Each accepted one is independent of the past."""
 
     def __init__(
-        self, rollouts: Rollouts, settings: Settings, random: Random, budget: int, exact: bool
+        self,
+        rollouts: Rollouts,
+        settings: Settings,
+        random: Random,
+        budget: int,
+        exact: bool,
+        doubt: Callable[[list[int]], int | None] | None = None,
     ) -> None:
+        """`doubt` reads a rejected text, and may say how many of its bytes are to blame."""
         self.rollouts, self.settings, self.random = rollouts, settings, random
-        self.budget, self.exact = budget, exact
+        self.budget, self.exact, self._doubt = budget, exact, doubt
         self.tree = Tree(greedy=not settings.temperature)
         self.spent = Spent()
         self.gave_up = False  # The budget ended before the draw was accepted.
@@ -67,6 +74,10 @@ class Search:
 
     def next_draw(self) -> None:
         self.spent, self.gave_up = Spent(), False
+
+    def revises(self, tip: Node) -> bool:
+        """Whether the mode and the budget allow for going back from `tip`."""
+        return self.settings.horizon != 0 and self._left(tip) > 0
 
     def lessons(self) -> list[Lesson]:
         """Return what the rollouts since the last call found out."""
@@ -167,6 +178,10 @@ class Search:
             for node, _, mass in chosen[:-1]
         ]
 
+    def _blame(self, tip: Node) -> None:
+        if self._doubt and (offset := self._doubt([node.step.token for node in tip.lineage()])):
+            self.tree.mark_down(tip, offset)
+
     def _branch(self, node: Node, fork: Fork) -> None:
         for step, whole in fork.steps:
             child = self.tree.grow(node, step, self.rollouts.size(step.token))
@@ -201,6 +216,8 @@ class Search:
                             tip.ending = ending
                         for fork in ending.forks:
                             self._branch(tip.back_to(fork.depth), fork)
+                        if ending.verdict:
+                            self._blame(tip)
                     yield tip, ending.verdict if ending else Verdict.ACCEPTED
         finally:
             self.tree.reweigh(tip, start)

@@ -17,6 +17,7 @@ from gadserve.rollout.messages import Ending, Step
 from gadserve.rollout.trial import best, log_sum
 
 _ROOT = Step(-1, 0.0, 0.0, 0.0, 0.0, 0, cut=True)
+_DOUBT = 3.0
 
 
 class Node:
@@ -101,6 +102,14 @@ class Tree:
             before = node.weight
             self._weigh(node)
             node.alive = node.alive + node.weight - before if before > -math.inf else before
+
+    def mark_down(self, tip: Node, offset: int) -> None:
+        """Expect less of every text that shares this many bytes with `tip`. This is a guess."""
+        node = tip
+        while node.parent and node.parent.offset >= offset:
+            node = node.parent
+        node.step.score -= _DOUBT
+        self.reweigh(node, node)
 
     def descend(self, node: Node, random: Random, avoid: Node | None = None) -> Landing:
         """Draw down to the next cut or out of the tree, though not into `avoid`."""
