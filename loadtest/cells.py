@@ -51,12 +51,12 @@ async def measure(client: Client, cell: Cell, cases: list[Case], requests: list[
     if lost := [reply for reply in replies if reply.status == NO_RESPONSE]:
         raise ConnectionError(f"No response from {client.url}: {lost[0].error}")
     verdicts = [case.verdict(reply) for case, reply in zip(cases, replies, strict=True)]
-    grounded = sum(verdict.get("grounded", 0) for verdict in verdicts)
+    sound = sum(v.get("grounded", 0) or v.get("fails_to_run") is False for v in verdicts)
     latencies = [reply.latency for reply in replies]
     return {
         "seconds": seconds,
         "valid": sum(verdict["valid"] for verdict in verdicts),
-        "grounded": grounded if cell.load == "citations" else None,
+        "sound": sound if cell.load in ("citations", "sql") else None,
         "tokens": sum(reply.completion_tokens for reply in replies),
         "model_tokens": sum(reply.model_tokens for reply in replies),
         "ttft": percentile((reply.ttft for reply in replies), 50),

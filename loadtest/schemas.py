@@ -55,7 +55,7 @@ async def conformance(name: str, constraints: Constraints, verbose: bool) -> Non
         counts.update(blocked=len(blocked), leaked=len(leaked))
         for index in leaked:
             tqdm.write(f"Let out: {label}, instance {index}: {texts[index][:200]}")
-        for index in blocked[:1] if verbose else ():
+        for index in blocked if verbose else ():
             tqdm.write(f"Blocked: {label}, instance {index}: {str(reasons[index])[:200]}")
     median, p99 = np.percentile(seconds, [50, 99])
     print(

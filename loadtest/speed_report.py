@@ -48,7 +48,7 @@ def _row(record: Json, records: list[Json]) -> Json:
         "Errors": len(record["errors"]) or None,
         "Valid/s": _rate(record, "valid"),
         "x stock": ratio(_rate(record, "valid"), _rate(stock, "valid")),
-        "Grounded/s": _rate(record, "grounded"),
+        "Grounded or runs/s": _rate(record, "sound"),
         "Tokens/s": _rate(record, "tokens"),
         "Tokens/s x stock": ratio(_rate(record, "tokens"), _rate(stock, "tokens")),
         "TTFT s": record["ttft"],

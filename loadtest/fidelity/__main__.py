@@ -1,6 +1,6 @@
 """Total variation from the posterior, against model tokens: gadserve beside other samplers.
 
-    python -m loadtest.fidelity --url http://localhost:8000
+    ./run --group peers python -m loadtest.fidelity --url http://localhost:8000
 
 gadserve is called over HTTP, one request a draw, at temperature 1. It learns from the first
 `--learn` prompts of a task and is measured, with `alignment.learn` off, on the last `--prompts`.
@@ -51,7 +51,9 @@ class Benchmark:
         if any(method in OURS and method not in ("mask", "first") for method in due):
             await self._ask(self.task.prompts[: args.learn], {}, "learning")
         for method in due:
-            texts, costs = await self._ours(method) if method in OURS else self._peer(method, trees)
+            texts, costs = await (
+                self._ours(method) if method in OURS else self._peer(method, trees)
+            )
             distance = fmean(map(excess_distance, texts, truths))
             self.store.add(self.key | {"method": method, "distance": distance} | costs)
 
@@ -76,10 +78,10 @@ class Benchmark:
         texts = [reply["text"] for reply in replies]
         return [texts[start : start + draws] for start in range(0, len(texts), draws)], costs
 
-    def _peer(self, method: str, trees: list[TokenTree]) -> tuple[list[list[str]], Json]:
+    async def _peer(self, method: str, trees: list[TokenTree]) -> tuple[list[list[str]], Json]:
         random, draws = Random(0), range(self.args.draws)
         drawn = [
-            [PEERS[method](tree, random) for _ in draws]
+            await asyncio.gather(*(PEERS[method](tree, random) for _ in draws))
             for tree in tqdm(trees, desc=method, leave=False)
         ]
         tokens = [count for each in drawn for _, count in each]

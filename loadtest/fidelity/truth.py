@@ -1,5 +1,6 @@
 """The posterior over a finite language, by plain transformers and over all tokenisations."""
 
+import asyncio
 import heapq
 import math
 from collections import Counter, defaultdict
@@ -13,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 Prefix = tuple[int, ...]
 _BATCH = 96
+_PATIENCE = 40  # Turns of the event loop.
 
 
 class Reference:
@@ -49,10 +51,17 @@ class TokenTree:
         self.language, self.end, self._prompt = language, language.reference.end, prompt
         self.nodes: dict[Prefix, dict[int, float]] = {}
         self._cache: Any = None
+        self._wanted: set[Prefix] = set()
 
-    def __getitem__(self, prefix: Prefix) -> dict[int, float]:
-        if prefix not in self.nodes:
-            self._score([prefix])
+    async def after(self, prefix: Prefix) -> dict[int, float]:
+        """Wait until other tasks have asked too: a pass over many prefixes costs little more."""
+        while prefix not in self.nodes:
+            self._wanted.add(prefix)
+            for _ in range(_PATIENCE):
+                await asyncio.sleep(0)
+            if prefix not in self.nodes:
+                batch = [self._wanted.pop() for _ in range(min(_BATCH, len(self._wanted)))]
+                self._score(batch)
         return self.nodes[prefix]
 
     def posterior(self, tolerance: float = 0.002) -> dict[str, float]:
