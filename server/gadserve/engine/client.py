@@ -145,6 +145,7 @@ class Client:
         model = EngineModel(
             *(rollouts, self._engine.renderer.tokenizer, reasoner, ask.options.scratchpad),
             *(settings.max_tokens, room, built.fewest_tokens, outputs.send_thought),
+            program=bool(ask.language),
         )
         answering = Answering(task, model, settings, self._defaults, tally, params.seed)
         call.started = True

@@ -11,7 +11,6 @@ from gadserve.engine.link import EngineRollouts
 from gadserve.errors import TooFewTokens
 from gadserve.rollout.messages import Lesson, Settings
 
-_BRIDGE = "\n\nFinal answer:\n"
 _RESERVE = 512  # Reasoning leaves a quarter of max_tokens to the answer, up to this many.
 _SAMPLING = (
     *("temperature", "top_p", "top_k", "min_p", "logit_bias", "bad_words", "allowed_token_ids"),
@@ -50,6 +49,7 @@ class EngineModel:
     room: int  # What the context leaves after the prompt.
     fewest: int  # The tokens of the shortest answer.
     send: Callable[[int, Thought], None]
+    program: bool  # After "Final answer", a model would write the program's result instead.
 
     @property
     def thinks(self) -> bool:
@@ -65,7 +65,8 @@ class EngineModel:
         thought = Thought(self.rollouts, self.max_tokens)
         if not self.thinks:
             return thought
-        mark = (self.reasoner.reasoning_end_str or "") if self.reasoner else _BRIDGE
+        bridge = "\n\nFinal code:\n" if self.program else "\n\nFinal answer:\n"
+        mark = (self.reasoner.reasoning_end_str or "") if self.reasoner else bridge
         closing = self.tokenizer.encode(mark, add_special_tokens=False)
         total = self.max_tokens if self.reasoner else self.room
         reserve = max(self.fewest, min(total // 4, _RESERVE, self.max_tokens))
