@@ -2,7 +2,7 @@
 
     python -m loadtest.fidelity.long --url http://localhost:8000
 
-The answers are held to `--tokens` by `min_tokens` and `max_tokens`.
+`min_tokens` and `minLength` hold the answers to about 500 tokens.
 """
 
 import argparse
@@ -24,8 +24,9 @@ from loadtest.results import table
 from loadtest.tasks import banking77
 from loadtest.tasks.case import closed_object
 
+TOKENS = 500
 PROMPT = "Write a long, detailed essay for this bank customer{}.\n{}"
-ESSAY = closed_object(essay={"type": "string", "minLength": 3000})
+ESSAY = closed_object(essay={"type": "string", "minLength": 4 * TOKENS})
 FORMS: dict[str, tuple[str, Json]] = {
     "JSON string": (', as JSON with the field "essay"', {"json": ESSAY}),
     "Regex, no digits or line breaks": ("", {"regex": r"[^0-9\n]+"}),
@@ -35,7 +36,7 @@ FORMS: dict[str, tuple[str, Json]] = {
 async def tokens(client: Client, args: argparse.Namespace, form: str, mode: str) -> Json:
     ending, constraint = FORMS[form]
     body = {"structured_outputs": constraint, "alignment": {"mode": mode}, "temperature": 1}
-    body |= {"min_tokens": args.tokens, "max_tokens": args.tokens}
+    body |= {"min_tokens": TOKENS, "max_tokens": TOKENS + 50}
     bodies = [
         body | {"messages": [{"role": "user", "content": PROMPT.format(ending, record["text"])}]}
         for record in banking77.messages(args.data)[-args.limit :]
@@ -69,7 +70,7 @@ async def measure(args: argparse.Namespace) -> None:
         print(table([await tokens(client, args, f, m) for f in FORMS for m in ("mask", "auto")]))
     engine = Engine(Vocabulary.of_bytes())
     try:
-        print(table([await memory(engine, args.tokens * times) for times in (1, 3, 10)]))
+        print(table([await memory(engine, TOKENS * times) for times in (1, 3, 10)]))
     finally:
         await engine.constraints.sandbox.close()
 
@@ -77,6 +78,5 @@ async def measure(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = options.command("fidelity.long", __doc__, resumes=False)
     parser.add_argument("--url", default="http://localhost:8000", help="a running gadserve")
-    parser.add_argument("--tokens", type=options.positive, default=500, help="of an answer")
     parser.add_argument("--limit", type=options.positive, default=16, help="answers a row")
     asyncio.run(measure(parser.parse_args()))

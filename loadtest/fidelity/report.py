@@ -17,7 +17,6 @@ COLUMNS = {
     "seconds": "Seconds",
     "draws": "Draws",
 }
-_LABEL: Json = {"fontsize": 8, "rotation": 60}
 
 
 def report(records: list[Json]) -> str:
@@ -28,15 +27,17 @@ def report(records: list[Json]) -> str:
 def plot(records: list[Json], path: Path) -> None:
     if not (tasks := grouped(records, "task")):
         return
-    rows = -(-len(tasks) // 4)
+    rows, marks = -(-len(tasks) // 4), {}
+    methods = [method for (method,) in grouped(records, "method")]
     figure = Figure(figsize=(14, 3.4 * rows), layout="constrained")
     for number, ((task,), group) in enumerate(tasks.items(), 1):
         axes = figure.add_subplot(rows, 4, number, title=task, xscale="log", ylim=(-0.08, 1))
         axes.set(xlabel="model tokens an answer", ylabel="total variation above noise")
         axes.set_xlim(1, max(1000, *(3 * record["tokens"] for record in group)))
         for record in group:
-            point, peer = (record["tokens"], record["distance"]), record["method"] in PEERS
-            axes.plot(*point, "s" if peer else "o", color="gray" if peer else "tab:blue")
-            offset = (8, 2) if peer else (-4, 5)
-            axes.annotate(record["method"], point, offset, textcoords="offset points", **_LABEL)
+            method = record["method"]
+            style: Json = {"marker": "x" if method in PEERS else "o", "alpha": 0.8, "ls": ""}
+            point, colour = (record["tokens"], record["distance"]), f"C{methods.index(method)}"
+            (marks[method],) = axes.plot(*point, color=colour, **style)
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=len(marks))
     figure.savefig(path, dpi=90)
