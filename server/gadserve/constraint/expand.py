@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 
 from gadserve.constraint import expr as ex
@@ -38,8 +39,7 @@ def options(part: Part) -> Options:
         case ex.Lit(data):
             yield tuple(_BYTES[byte] for byte in data)
         case ex.Chars(ranges):
-            for low, high in ex.subtract(ranges, [(0xD800, 0xDFFF)]):
-                yield from _utf8(low, high)
+            yield from _encodings(ranges)
         case ex.Seq(items):
             yield items
         case ex.Alt(items):
@@ -61,6 +61,11 @@ def options(part: Part) -> Options:
             yield from _entry(part) if part.due else _between_entries(part)
         case ex.Dispatch():
             yield from _dispatch(part)
+
+
+@lru_cache(4096)
+def _encodings(ranges: ex.Ranges) -> list[tuple[Part, ...]]:
+    return [each for pair in ex.subtract(ranges, [(0xD800, 0xDFFF)]) for each in _utf8(*pair)]
 
 
 def _utf8(low: int, high: int) -> Options:
@@ -85,7 +90,10 @@ def _other(names: tuple[str, ...]) -> Options:
         if first and first not in '"\\' and first >= " ":
             firsts.append((ord(first), ord(first)))
             yield ex.lit(first), ex.Other(tuple(name[1:] for name in group))
-    yield ex.alt(ex.Chars(ex.subtract(ex.PLAIN.ranges, firsts)), ex.ESCAPE), rest
+    # Apart, since most of these are the same at every letter of a name, and so are expanded once.
+    for half in (0, 0x7F), (0x80, ex.LAST_CODE_POINT):
+        yield ex.Chars(ex.subtract(ex.PLAIN.ranges, [*firsts, half])), rest
+    yield ex.ESCAPE, rest
     if "" not in names:
         yield ()
 
