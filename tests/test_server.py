@@ -99,7 +99,8 @@ def test_prompts_that_part_within_a_block_share_it_and_keep_their_answers(server
         scores = [token["logprob"] for token in choice["logprobs"]["content"]]
         return scores, server.metric("vllm:prefix_cache_hits_total") - before
 
-    ask("Ann", "shared")
+    for name in "Ann", "Eve":  # The second shows in which block such prompts part.
+        ask(name, "shared")
     (alone, none), (after, hits) = ask("Bob", "alone"), ask("Bob", "shared")
     assert after == pytest.approx(alone, abs=1e-3)
     assert none == 0 < hits % 32
