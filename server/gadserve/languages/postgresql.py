@@ -14,7 +14,7 @@ from gadserve.languages.postgresql_ddl import Catalogue
 from gadserve.languages.postgresql_names import SYSTEM_COLUMNS
 from gadserve.languages.postgresql_syntax import Rejected, parse_query
 from gadserve.languages.sql_grammar import Names, sql_grammar
-from gadserve.languages.sql_text import closed, column_fault, hopeless
+from gadserve.languages.sql_text import column_fault, hopeless
 from gadserve.tables.base import reaching
 from gadserve.tables.postgresql import OPTIONS, Connection, conninfo, read_only
 
@@ -50,8 +50,9 @@ class Postgresql:
     async def check(self, text: str, *, final: bool) -> Fault | None:
         if fault := unreadable(text, SQL_CHARACTERS):
             return fault
-        if not final:  # The operator's server is asked once, at the end.
-            return hopeless(await asyncio.to_thread(self._check_offline, closed(text)), text)
+        if not final:  # Only DDL tells of names early: the operator's server is asked at the end.
+            early = isinstance(self._judge, Catalogue)
+            return await asyncio.to_thread(hopeless, self._check_offline, text) if early else None
         if fault := await asyncio.to_thread(self._check_offline, text):
             return fault
         return await _prepare(self._judge, text) if isinstance(self._judge, Database) else None

@@ -1,7 +1,7 @@
 """What the bare text of a query tells about its names. No parser reads an unfinished query."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from gadserve.languages.base import Fault
 
@@ -49,15 +49,11 @@ def column_fault(message: str, text: str, first: int, last: int) -> Fault:
     return Fault(message, first, _sources_closed(code, last), name.end() if name else None)
 
 
-def hopeless(fault: Fault | None, text: str) -> Fault | None:
-    """Keep the fault of `closed(text)` only if nothing after `text` could cure it."""
-    return fault if fault and fault.end < len(text) else None
-
-
-def closed(text: str) -> str:
-    """Return an unfinished query with its open brackets closed."""
+def hopeless(judge: Callable[[str], Fault | None], text: str) -> Fault | None:
+    """Judge an unfinished query with its brackets closed. Keep a fault that no ending can cure."""
     code = _code(text)
-    return text + ")" * (code.count("(") - code.count(")"))
+    fault = judge(text + ")" * (code.count("(") - code.count(")")))
+    return fault if fault and fault.end < len(text) else None
 
 
 def _sources_closed(code: str, place: int) -> int:

@@ -9,7 +9,7 @@ from gadserve.config import Database
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable
 from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
 from gadserve.languages.sql_grammar import Names, sql_grammar
-from gadserve.languages.sql_text import closed, column_fault, hopeless
+from gadserve.languages.sql_text import column_fault, hopeless
 from gadserve.languages.sqlite_sandbox import build_image, guard_queries, scratch
 from gadserve.tables.sqlite import connect
 
@@ -33,7 +33,7 @@ class Sqlite:
             return fault
         if final:
             return await asyncio.to_thread(self._prepare, text)
-        return hopeless(await asyncio.to_thread(self._prepare, closed(text)), text)
+        return await asyncio.to_thread(hopeless, self._prepare, text) if self._names else None
 
     def doubt(self, text: str) -> int | None:
         return self._names.stray(text) if self._names else None
