@@ -20,7 +20,7 @@ class V1Adapter(Adapter, LogitsProcessor):
     def __init__(self, runner: Any) -> None:
         super().__init__(runner)
         self._earlier: dict[str, range] = {}  # The rows before each draft's last.
-        self._logits_EV = torch.empty(0)  # The runner's rows, and behind them the earlier ones.
+        self._logits_EV: Tensor | None = None  # The runner's rows, then the earlier ones.
         runner.input_batch.logitsprocs.non_argmax_invariant.append(self)
         around(runner, "_sample", self._sample)
         if runner.speculative_config is None:
@@ -38,10 +38,10 @@ class V1Adapter(Adapter, LogitsProcessor):
             plain = {key: [index[key]] for key in self.entries if key not in self._earlier}
             self.draw(logits, plain, logits)
             # vLLM changes no logit of a request that drafts, so its rows are read where they lie.
-            drafted = {key: [*rows, index[key]] for key, rows in self._earlier.items()}
-            self.draw(
-                self._logits_EV, {k: drafted[k] for k in self.entries if k in drafted}, logits
-            )
+            if self._logits_EV is not None:
+                drafting = (key for key in self.entries if key in self._earlier)
+                sources = {key: [*self._earlier[key], index[key]] for key in drafting}
+                self.draw(self._logits_EV, sources, logits)
         return logits
 
     def _prepare_inputs(self, prepare: Callable[..., Any], step: Any, counts: Any) -> Any:
@@ -59,7 +59,7 @@ class V1Adapter(Adapter, LogitsProcessor):
         return last_B, *rest
 
     def _sample(self, sample: Callable[..., Any], logits: Tensor, metadata: Any) -> Any:
-        self._logits_EV = logits
+        self._logits_EV = logits if self._earlier else None
         if not self._earlier:
             return sample(logits, metadata)
         keys = self.runner.input_batch.req_ids
