@@ -8,6 +8,7 @@ from decimal import Decimal
 import jsonschema
 import numpy as np
 import pytest
+import xgrammar as xgr
 from gadserve import limits
 from gadserve.answer.samples import judge_texts, sorting
 from gadserve.answer.task import Ask, Task
@@ -16,6 +17,7 @@ from gadserve.constraint.json.document import Document, parse
 from gadserve.constraint.masks import Masker, Matcher
 from gadserve.constraint.reader import StringRules
 from gadserve.constraint.spec import Spec
+from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -304,6 +306,19 @@ OPTIONAL = {
 )
 async def test_what_the_mask_enforces(engine, schema, text, allowed):
     assert (await judge(engine, schema_spec(schema), text))[0][0] == allowed
+
+
+@pytest.mark.parametrize("written", [b"[", b"[\n", b"[\n \t ", b"[\n" + b" " * 39, b'["'])
+def test_tokens_of_blanks_meet_the_limit_on_an_indent_exactly(written):
+    runs = [b" " * n for n in (2, 36, 37, 38, 40, 41)] + [b"\t \t"]
+    words = [a + run + z for run in runs for a in (b"", b"\n") for z in (b"", b"1", b"}", b"\n")]
+    tokens = TOKENS[:256] + words + [b"<end>"]
+    vocabulary = Vocabulary(xgr.TokenizerInfo(tokens, stop_token_ids=[len(tokens) - 1]))
+    compiled = Masker(Builder(vocabulary).build(schema_spec({"type": "array"})).program, vocabulary)
+    state = compiled.start().advance(written).state
+    mask = compiled.mask(state, Matcher(compiled.compiled), [*written], [])
+    allowed = [word for token, word in enumerate(words, 256) if mask.allows(token)]
+    assert allowed == [word for word in words if state.after(word)]
 
 
 def test_a_length_limit_reaches_the_token_mask():

@@ -23,6 +23,17 @@ async def unchecked(text: bytes, *, final: bool) -> Outcome:
     return Outcome(data=text, empty=final and not text)
 
 
+def _bytes_to(text: str, index: int) -> int:
+    return len(text[:index].encode())
+
+
+def doubt(language: Language, text: bytes) -> int | None:
+    """Return how many bytes of an unfinished program are likely to doom it."""
+    program = text.decode(errors="ignore")
+    end = language.doubt(program)
+    return end and _bytes_to(program, end)
+
+
 class LanguageReview:
     def __init__(self, language: Language) -> None:
         self._language, self._lines = language, 0
@@ -35,11 +46,11 @@ class LanguageReview:
         self._lines = len(text) if final else lines
         program = text[: self._lines].decode(errors="replace")
         if fault := await self._language.check(program, final=final):
-            reopen, dead = (len(program[:index].encode()) for index in (fault.start, fault.end))
+            reopen, dead = _bytes_to(program, fault.start), _bytes_to(program, fault.end)
             dead = len(text) + 1 if final and fault.end >= len(program) else dead
-            doubt = fault.doubt and len(program[: fault.doubt].encode())
+            blamed = fault.doubt and _bytes_to(program, fault.doubt)
             violation = Violation("", "language", fault.message)
-            outcome.failures.append(Failure(violation, reopen, dead, doubt=doubt))
+            outcome.failures.append(Failure(violation, reopen, dead, doubt=blamed))
         return outcome
 
 
@@ -94,7 +105,7 @@ def tagged_documents(start: State, plans: Sequence[CheckPlan], text: bytes) -> I
     for offset in range(len(text) + 1):
         if state is None:
             break
-        for mark in sorted(state.marks, key=lambda mark: -mark.flag) if state.flags else ():
+        for mark in state.marks:
             if mark.flag == Flag.BEGIN:
                 begun[mark.document] = offset
             elif mark.flag == Flag.END:
@@ -119,7 +130,7 @@ def tool_documents(
     offset = 0
     for name, arguments in calls:
         if place := _locate(decoded, arguments, offset):
-            start, end = (len(decoded[:index].encode()) for index in place)
+            start, end = (_bytes_to(decoded, index) for index in place)
             offset = place[1]
             yield Embedded(tools.get(name), start, end)
         else:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import groupby
+from threading import Lock
+
+from cachetools import LRUCache, cached
 
 from gadserve.constraint import expr as ex
 
 Options = Iterator[tuple["Part", ...]]
 _QUOTE = ord('"')
+_MOST_ENCODINGS = 20_000  # Byte sequences, over all the character classes remembered.
 
 
 class Byte(ex.Node, frozen=True):
@@ -49,6 +52,9 @@ def options(part: Part) -> Options:
                 yield ()
             if high != 0:
                 yield item, ex.Repeat(item, max(low - 1, 0), high and high - 1)
+        case ex.Indent(most):
+            yield ()
+            yield from ((_BYTES[blank], ex.Indent(most - 1)) for blank in ex.BLANKS if most)
         case ex.Loosely(exact):
             yield (exact,)
         case ex.Text(body, slot):
@@ -63,7 +69,7 @@ def options(part: Part) -> Options:
             yield from _dispatch(part)
 
 
-@lru_cache(4096)
+@cached(LRUCache(_MOST_ENCODINGS, lambda found: len(found) + 1), lock=Lock())
 def _encodings(ranges: ex.Ranges) -> list[tuple[Part, ...]]:
     return [each for pair in ex.subtract(ranges, [(0xD800, 0xDFFF)]) for each in _utf8(*pair)]
 
@@ -167,7 +173,7 @@ class Lengths:
                 return 1
             case ex.Lit(data):
                 return len(data)
-            case ex.Mark() | ex.Dispatch():
+            case ex.Mark() | ex.Indent() | ex.Dispatch():
                 return 0
             case ex.Ref(name):
                 return self._rules.get(name, math.inf)

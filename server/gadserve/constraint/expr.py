@@ -11,6 +11,7 @@ from msgspec import Struct
 
 Ranges = tuple[tuple[int, int], ...]
 LAST_CODE_POINT = 0x10FFFF
+BLANKS = b" \t"
 
 
 class Flag(IntFlag):
@@ -22,7 +23,7 @@ class Flag(IntFlag):
     END = 32  # and ends.
 
 
-class Node(Struct, frozen=True, tag=True, array_like=True, cache_hash=True):
+class Node(Struct, frozen=True, tag=True, array_like=True, cache_hash=True, gc=False):
     pass
 
 
@@ -46,6 +47,12 @@ class Repeat(Node, frozen=True):
     item: Expr
     low: int = 0
     high: int | None = None
+
+
+class Indent(Node, frozen=True):
+    """Up to this many spaces and tabs. What follows must not begin with one."""
+
+    most: int
 
 
 class Ref(Node, frozen=True):
@@ -101,7 +108,21 @@ class Dispatch(Node, frozen=True):
     seen: bytes = b""
 
 
-Expr = Lit | Chars | Seq | Alt | Repeat | Ref | Mark | Loosely | Text | Other | Members | Dispatch
+Expr = (
+    Lit
+    | Chars
+    | Seq
+    | Alt
+    | Repeat
+    | Indent
+    | Ref
+    | Mark
+    | Loosely
+    | Text
+    | Other
+    | Members
+    | Dispatch
+)
 
 
 class Slot(Struct, frozen=True):

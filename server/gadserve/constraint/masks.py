@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import xgrammar as xgr
 
-from gadserve.constraint.expr import Flag
+from gadserve.constraint.expr import BLANKS, Flag
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spec import Program
 from gadserve.constraint.tracker import State, Tracker
@@ -168,9 +168,14 @@ def _followed(start: State, in_order: list[int], texts: list[bytes]) -> list[int
     """Return the tokens that the tracker can follow. A refused prefix skips all that share it."""
     followed, index = [], 0
     while index < len(in_order):
-        state, data = start, texts[in_order[index]]
+        state, data, blanks = start, texts[in_order[index]], 0
         for size, byte in enumerate(data, 1):
-            if (following := state.step(byte)) is None:
+            if state.indent and byte in BLANKS:  # Counted here, which saves a state for each.
+                blanks += 1
+                following = state if blanks <= state.indent else None
+            else:
+                following, blanks = state.step(byte), 0
+            if following is None:
                 past = data[:size] + b"\xff\xff"
                 index = bisect_left(in_order, past, index + 1, key=texts.__getitem__)
                 break

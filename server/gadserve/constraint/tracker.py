@@ -2,83 +2,64 @@
 
 This is an Earley recogniser whose sets are interned. Two texts that leave the same work to do
 reach the same `State`, whatever free text they hold, and each transition is computed once.
+
+Its parts refer to each other by number, in tuples. Python's garbage collector skips those, and
+would otherwise stop the engine for a second whenever it went through a full cache of grammars.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
+
+from msgspec import Struct
 
 from gadserve.constraint.expand import Byte, Lengths, Part, options
-from gadserve.constraint.expr import Grammar, Mark, Ref
+from gadserve.constraint.expr import Grammar, Indent, Mark, Ref
 
 _ids = itertools.count(1)
+_HERE = -1  # The frame of the position being made.
+_Item = tuple[int, int]  # A rest, and the frame in which its rule was called.
+_Call = tuple[str, _Item]  # A rule, and what goes on when it returns.
+_Move = tuple[_Item, int, int, float]  # Leads to this item, on these bytes, this far from an end.
 
 
-class _Rest:
-    """What is left of one rule, as a linked list. The last link holds the rule's name."""
+class _Rest(Struct, gc=False):
+    """What is left of one rule, as a linked list. The last link has no part."""
 
-    __slots__ = ("expansion", "length", "next", "part", "rule", "slot")
-
-    def __init__(self, part: Part | None, after: _Rest | None, length: float, rule: str) -> None:
-        self.part, self.length, self.rule = part, length, rule
-        self.next: _Rest = after or self
-        self.expansion: list[_Rest] | None = None
-        self.slot: int = after.slot if after else -1
-        if isinstance(part, Byte) and part.slot is not None:
-            self.slot = part.slot
+    part: Part | None
+    next: int
+    length: float
+    rule: str
+    slot: int
+    expansion: tuple[int, ...] | None = None
 
 
-class _Frame:
-    """The rules called at one position, each with the items that wait for it."""
+class _Frame(Struct, gc=False):
+    """The rules called at one position: who waits for each, and the fewest bytes after it."""
 
-    __slots__ = ("callers", "lengths")
-
-    def __init__(self, calls: frozenset[tuple[str, _Rest, _Frame | None]]) -> None:
-        self.callers: dict[str, list[_Item]] = defaultdict(list)
-        self.lengths: dict[str, float] = defaultdict(lambda: math.inf, {"": 0})
-        for rule, rest, frame in calls:
-            self.callers[rule].append((rest, frame or self))
-        changed = True
-        while changed:  # Left recursion makes a frame its own caller.
-            changed = False
-            for rule, rest, frame in calls:
-                length = rest.length + (frame or self).lengths[rest.rule]
-                if length < self.lengths[rule]:
-                    self.lengths[rule], changed = length, True
+    callers: dict[str, tuple[_Item, ...]]
+    lengths: dict[str, float]
 
 
-_Item = tuple[_Rest, _Frame]
+class State(Struct, eq=False):
+    """A position in the grammar."""
 
-
-class State:
-    """A position in the grammar. `distance` is the fewest bytes to an accepting one."""
-
-    __slots__ = ("_edges", "_moves", "_tracker", "distance", "flags", "id", "marks", "slots")
-
-    def __init__(
-        self, tracker: Tracker, items: frozenset[_Item], marks: frozenset[Mark], accepting: bool
-    ) -> None:
-        self._tracker, self.marks, self.id = tracker, marks, next(_ids)
-        self._moves = [
-            (rest.part.low, rest.part.high, rest.next, frame)
-            for rest, frame in items
-            if isinstance(rest.part, Byte)
-        ]
-        self._edges: dict[int, State | None] = {}
-        self.slots = frozenset(rest.slot for rest, _ in items if rest.slot >= 0)
-        self.flags = 0
-        for mark in marks:
-            self.flags |= int(mark.flag)
-        lengths = (rest.length + frame.lengths[rest.rule] for rest, frame in items)
-        self.distance = 0 if accepting else min(lengths, default=math.inf)
+    id: int
+    distance: float  # The fewest bytes to an accepting position.
+    marks: tuple[Mark, ...]  # A document's end comes before the next one's start.
+    flags: int
+    slots: frozenset[int]
+    indent: int  # Within an indent, how many more blanks may come. They change nothing else.
+    _tracker: Tracker
+    _moves: tuple[_Move, ...]
+    _edges: dict[int, State | None]
 
     def step(self, byte: int) -> State | None:
         try:
             return self._edges[byte]
         except KeyError:
-            seeds = frozenset((r, f) for low, high, r, f in self._moves if low <= byte <= high)
+            seeds = tuple([item for item, low, high, _ in self._moves if low <= byte <= high])
             state = self._edges[byte] = self._tracker.state(seeds) if seeds else None
             return state
 
@@ -91,52 +72,78 @@ class State:
         return state
 
     def next_bytes(self) -> set[int]:
-        return {byte for low, high, _, _ in self._moves for byte in range(low, high + 1)}
+        return {byte for _, low, high, _ in self._moves for byte in range(low, high + 1)}
 
     def closing(self) -> bytes:
         """Return a shortest text that completes the document."""
         state, text = self, bytearray()
         while state.distance:
-            best = [
-                (low, high)
-                for low, high, rest, frame in state._moves
-                if rest.length + frame.lengths[rest.rule] < state.distance
-            ]
+            best = [(low, high) for _, low, high, far in state._moves if far == state.distance]
             liked = [byte for byte in b"a0" if any(low <= byte <= high for low, high in best)]
             text.append(liked[0] if liked else min(low for low, _ in best))
             state = state.step(text[-1]) or state
         return bytes(text)
+
+    def __repr__(self) -> str:
+        return f"State({self.id})"
 
 
 class Tracker:
     def __init__(self, grammar: Grammar) -> None:
         self._rules = grammar.rules
         self._length = Lengths(grammar.costs)
-        self._rests: dict[object, _Rest] = {}
-        self._frames: dict[object, _Frame] = {}
+        self._rests: list[_Rest] = []
+        self._frames: list[_Frame] = []
+        self._rest_numbers: dict[object, int] = {}
+        self._frame_numbers: dict[tuple[_Call, ...], int] = {}
         self._states: dict[object, State] = {}
+        self._slots: dict[frozenset[int], frozenset[int]] = {}
         top = self._push((Ref(grammar.root),), self._end(""))
-        self.start = self.state(frozenset([(top, _Frame(frozenset()))]))
+        self.start = self.state(((top, self._frame(())),))
 
     def __len__(self) -> int:
         """A measure of the memory held: the interned objects."""
         return len(self._rests) + len(self._frames) + len(self._states)
 
-    def state(self, seeds: frozenset[_Item]) -> State:
-        if seeds not in self._states:
-            key = self._close(seeds)
-            if key not in self._states:
-                self._states[key] = State(self, *key)
-            self._states[seeds] = self._states[key]
-        return self._states[seeds]
+    def state(self, seeds: tuple[_Item, ...]) -> State:
+        if (state := self._states.get(seeds)) is None:
+            key = (*self._close(seeds), self._indent(seeds))
+            if (state := self._states.get(key)) is None:
+                state = self._states[key] = self._new_state(*key)
+            self._states[seeds] = state
+        return state
 
-    def _close(self, seeds: frozenset[_Item]) -> tuple[frozenset[_Item], frozenset[Mark], bool]:
-        # A frame of None is the one being made here.
-        todo: list[tuple[_Rest, _Frame | None]] = list(seeds)
-        seen, waiting, marks, accepting = set(), [], set(), False
-        calls: set[tuple[str, _Rest, _Frame | None]] = set()
+    def _indent(self, seeds: tuple[_Item, ...]) -> int:
+        first = self._rests[seeds[0][0]].part
+        if isinstance(first, Indent) and all(self._rests[rest].part == first for rest, _ in seeds):
+            return first.most
+        return 0
+
+    def _new_state(
+        self, items: tuple[_Item, ...], marks: tuple[Mark, ...], accepting: bool, indent: int
+    ) -> State:
+        moves, flags = [], 0
+        for number, frame in items:
+            rest = self._rests[number]
+            assert isinstance(rest.part, Byte)
+            far = rest.length + self._frames[frame].lengths[rest.rule]
+            moves.append(((rest.next, frame), rest.part.low, rest.part.high, far))
+        for mark in marks:
+            flags |= mark.flag
+        distance = 0 if accepting else min([move[-1] for move in moves], default=math.inf)
+        slots = frozenset([self._rests[number].slot for number, _ in items]) - {-1}
+        slots = self._slots.setdefault(slots, slots)
+        return State(
+            next(_ids), distance, marks, flags, slots, indent, self, tuple(sorted(moves)), {}
+        )
+
+    def _close(self, seeds: tuple[_Item, ...]) -> tuple[tuple[_Item, ...], tuple[Mark, ...], bool]:
+        """Return the items that wait for a byte, the marks passed, and if the text is whole."""
+        todo, rests, accepting = list(seeds), self._rests, False
+        seen, waiting, marks, calls = set[_Item](), list[_Item](), set[Mark](), set[_Call]()
         while todo:
-            rest, frame = item = todo.pop()
+            number, frame = item = todo.pop()
+            rest = rests[number]
             if item in seen or rest.length == math.inf:
                 continue
             seen.add(item)
@@ -145,38 +152,60 @@ class Tracker:
                 waiting.append(item)
             elif part is None:
                 accepting |= not rest.rule
-                todo += frame.callers.get(rest.rule, ()) if frame else ()
+                todo += self._callers(rest.rule, frame)
             elif isinstance(part, Mark):
                 marks.add(part)
                 todo.append((rest.next, frame))
             elif isinstance(part, Ref):
                 # A tail call returns to the caller's callers, so right recursion does not deepen.
-                tail = frame.callers.get(rest.rule) if frame and rest.next.part is None else None
-                callers: list[tuple[_Rest, _Frame | None]] = (
-                    [*tail] if tail else [(rest.next, frame)]
-                )
-                calls.update((part.name, *caller) for caller in callers)
-                todo.append((self._push((self._rules[part.name],), self._end(part.name)), None))
+                tail = self._callers(rest.rule, frame) if rests[rest.next].part is None else ()
+                calls.update([(part.name, caller) for caller in tail or [(rest.next, frame)]])
+                todo.append((self._push((self._rules[part.name],), self._end(part.name)), _HERE))
                 if self._length(part) == 0:
                     todo.append((rest.next, frame))
             else:
                 if rest.expansion is None:
-                    rest.expansion = [self._push(option, rest.next) for option in options(part)]
+                    rest.expansion = tuple([self._push(each, rest.next) for each in options(part)])
                 todo += [(expanded, frame) for expanded in rest.expansion]
-        if (key := frozenset(calls)) not in self._frames:
-            self._frames[key] = _Frame(key)
-        items = frozenset((rest, frame or self._frames[key]) for rest, frame in waiting)
-        return items, frozenset(marks), accepting
+        here = self._frame(tuple(sorted(calls)))
+        items = sorted({(number, here if frame == _HERE else frame) for number, frame in waiting})
+        return tuple(items), tuple(sorted(marks, key=lambda m: (-m.flag, m.document))), accepting
 
-    def _end(self, rule: str) -> _Rest:
-        if rule not in self._rests:
-            self._rests[rule] = _Rest(None, None, 0, rule)
-        return self._rests[rule]
+    def _callers(self, rule: str, frame: int) -> tuple[_Item, ...]:
+        return () if frame == _HERE else self._frames[frame].callers.get(rule, ())
 
-    def _push(self, parts: tuple[Part, ...], rest: _Rest) -> _Rest:
+    def _frame(self, calls: tuple[_Call, ...]) -> int:
+        if (here := self._frame_numbers.get(calls)) is not None:
+            return here
+        here = self._frame_numbers[calls] = len(self._frames)
+        placed = [(rule, (rest, here if at == _HERE else at)) for rule, (rest, at) in calls]
+        by_rule = itertools.groupby(placed, key=lambda call: call[0])
+        callers = {rule: tuple([item for _, item in group]) for rule, group in by_rule}
+        lengths = dict.fromkeys(callers, math.inf) | {"": 0}
+        self._frames.append(_Frame(callers, lengths))
+        changed = True
+        while changed:  # Left recursion makes a frame its own caller.
+            changed = False
+            for rule, (number, frame) in placed:
+                rest = self._rests[number]
+                length = rest.length + self._frames[frame].lengths[rest.rule]
+                if length < lengths[rule]:
+                    lengths[rule], changed = length, True
+        return here
+
+    def _end(self, rule: str) -> int:
+        if rule not in self._rest_numbers:
+            self._rest_numbers[rule] = len(self._rests)
+            self._rests.append(_Rest(None, -1, 0, rule, -1))
+        return self._rest_numbers[rule]
+
+    def _push(self, parts: tuple[Part, ...], number: int) -> int:
         for part in reversed(parts):
-            if (known := self._rests.get((part, rest))) is None:
-                known = _Rest(part, rest, self._length(part) + rest.length, rest.rule)
-                self._rests[part, rest] = known
-            rest = known
-        return rest
+            if (known := self._rest_numbers.get((part, number))) is None:
+                after, known = self._rests[number], len(self._rests)
+                slot = part.slot if isinstance(part, Byte) and part.slot is not None else after.slot
+                length = self._length(part) + after.length
+                self._rests.append(_Rest(part, number, length, after.rule, slot))
+                self._rest_numbers[part, number] = known
+            number = known
+        return number

@@ -18,9 +18,9 @@ from gadserve.errors import LimitExceeded
 Parts = list[dict[str, Any]]
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _MOST_BRANCHES = 256
-_BLANKS = ex.Repeat(ex.chars(" \t"), 0, limits.WHITESPACE)
+_INDENT = ex.Indent(limits.WHITESPACE)
 # One line break at most: small models otherwise fill the whole allowance with them.
-_GAP = ex.alt(ex.Repeat(ex.lit(" "), 0, 2), ex.seq(ex.literals(["\n", "\r\n"]), _BLANKS))
+_GAP = ex.alt(ex.Repeat(ex.lit(" "), 0, 2), ex.seq(ex.literals(["\n", "\r\n"]), _INDENT))
 
 _TIGHT = ex.Repeat(ex.lit(" "), 0, 1)
 _ANY_BLANKS = ex.Repeat(ex.chars(" \t\r\n"))
