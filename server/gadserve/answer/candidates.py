@@ -84,7 +84,7 @@ class Attempts:
             if closed or exhausted or any(failure.fatal for failure in outcome.failures):
                 raise self._error(candidate)
             nodes = candidate.nodes
-            end = nodes[min(bisect_left(nodes, dead, key=_offset), len(nodes) - 1)]
+            end = nodes[-1].first_to_reach(dead)
             self.search.tree.rule_out(end)
             if doubt:
                 self.search.tree.mark_down(end, doubt)

@@ -101,10 +101,7 @@ class Task:
         return texts.LanguageReview(ask.language) if ask.language else texts.unchecked
 
     def doubt(self, text: bytes) -> int | None:
-        """Return how many bytes of an unfinished program are likely to doom it."""
-        program = text.decode(errors="ignore")
-        end = self.ask.language.doubt(program) if self.ask.language else None
-        return end and len(program[:end].encode())
+        return texts.doubt(self.ask.language, text) if self.ask.language else None
 
     def warnings(self, spans: list[dict[str, Any]]) -> list[str]:
         """Name the sources that the model was to quote but was never shown."""

@@ -86,11 +86,10 @@ class Host:
         if loaded is None and order.program:
             loader = self._slow_loader if order.slow else self._loader
             loading = loader.submit(Masker, order.program, self._vocabulary)
-            loaded = _Loaded(loading, len(order.program))
+            loaded = self._grammars[order.settings.grammar] = _Loaded(loading, len(order.program))
         if loaded is None:
             self._ended[key] = End.MISSING
         else:
-            self._grammars[order.settings.grammar] = loaded
             self._using[key] = order.settings.grammar
             self._waiting[key] = (order, prompt, loaded)
 

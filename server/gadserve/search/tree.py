@@ -57,6 +57,13 @@ class Node:
             node = node.parent
         return node
 
+    def first_to_reach(self, offset: int) -> Node:
+        """Return the first token on the way here that has this many bytes written, or this one."""
+        node = self
+        while node.parent and node.parent.depth and node.parent.offset >= offset:
+            node = node.parent
+        return node
+
 
 class Landing(NamedTuple):
     """Where a draw comes down: on a cut node, or among the untried tokens of `node`."""
@@ -105,9 +112,7 @@ class Tree:
 
     def mark_down(self, tip: Node, offset: int) -> None:
         """Expect less of every text that shares this many bytes with `tip`. This is a guess."""
-        node = tip
-        while node.parent and node.parent.offset >= offset:
-            node = node.parent
+        node = tip.first_to_reach(offset)
         node.step.score -= _DOUBT
         self.reweigh(node, node)
 
