@@ -12,17 +12,11 @@ import psutil
 
 from gadserve import errors, limits
 from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Built, Spec
+from gadserve.constraint.spec import Built, Job, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 
 _QUICK_SECONDS = 0.25  # Of CPU time.
 _BUSY = "Too many new constraints are being compiled. Send the request again shortly."
-
-
-class Job(msgspec.Struct):
-    task: Spec | bytes  # A constraint to build, or a program to test the texts against.
-    spans: dict[str, Spans] = {}
-    texts: list[bytes] = []
 
 
 class Sandbox:

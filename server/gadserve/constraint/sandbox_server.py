@@ -3,6 +3,8 @@
 Run by `sandbox.Sandbox`. It reads its vocabulary from standard input and ends when that closes.
 """
 
+import gc
+import json
 import os
 import resource
 import select
@@ -11,13 +13,16 @@ import signal
 import socket
 import sys
 import traceback
-from typing import Any
+from collections.abc import Callable
 from unittest.mock import MagicMock
 
 import msgspec
 
 from gadserve import limits
 from gadserve.errors import ApiError
+
+_FIELDS = {kind: {"type": kind} for kind in ("string", "integer", "number", "boolean", "array")}
+_USUAL: tuple[object, ...] = ({}, {"type": "object", "properties": _FIELDS, "required": ["string"]})
 
 
 def _import_xgrammar_lightly() -> None:
@@ -29,27 +34,18 @@ def _import_xgrammar_lightly() -> None:
         sys.modules[name] = MagicMock()
 
 
-def _answer(connection: socket.socket, builder: Any) -> None:
-    from gadserve.constraint.sandbox import Job
-    from gadserve.constraint.spec import Spec
-
+def _answer(connection: socket.socket, work: Callable[[bytes], object]) -> None:
     with open("/proc/self/statm") as statm:
         cap = int(statm.read().split()[0]) * resource.getpagesize() + limits.COMPILE_MEMORY_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     resource.setrlimit(resource.RLIMIT_CPU, (limits.COMPILE_CPU_SECONDS,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     connection.sendall(os.getpid().to_bytes(4))
-    job: Job = msgspec.msgpack.decode(connection.makefile("rb").read(), type=Job)
+    reply: tuple[str | None, object]
     try:
-        task = job.task
-        done = (
-            builder.build(task)
-            if isinstance(task, Spec)
-            else builder.admits(task, job.spans, job.texts)
-        )
-        reply = (None, done)
+        reply = (None, work(connection.makefile("rb").read()))
     except ApiError as error:
-        reply = (type(error).__name__, str(error))  # type: ignore[assignment]
+        reply = (type(error).__name__, str(error))
     connection.sendall(msgspec.msgpack.encode(reply))
 
 
@@ -58,12 +54,15 @@ def main(path: str) -> None:
     import xgrammar as xgr
 
     from gadserve.constraint.build import Builder
-    from gadserve.constraint.spec import Spec
+    from gadserve.constraint.spec import Job, Spec
     from gadserve.constraint.vocabulary import Vocabulary
 
     info, special = msgspec.json.decode(sys.stdin.buffer.readline())
     builder = Builder(Vocabulary(xgr.TokenizerInfo.deserialize_json(info), special))
-    builder.build(Spec("json", "{}"))  # Every fork inherits XGrammar's masks of the common rules.
+    # Each fork inherits what these leave: modules, decoders, and XGrammar's masks of common rules.
+    for schema in _USUAL:
+        builder.answer(msgspec.msgpack.encode(Job(Spec("json", json.dumps(schema)))))
+    gc.freeze()
     for ignored in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):  # It must outlast a drain.
         signal.signal(ignored, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as server:
@@ -76,7 +75,7 @@ def main(path: str) -> None:
                     log = os.fdopen(os.dup(2), "w", buffering=1)
                     try:
                         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # XGrammar logs its input.
-                        _answer(connection, builder)
+                        _answer(connection, builder.answer)
                     except (MemoryError, ConnectionError):
                         pass  # No reply tells the client, if it still waits, of a passed limit.
                     except Exception as fault:

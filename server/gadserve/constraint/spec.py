@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gadserve import limits
 from gadserve.constraint.expr import Grammar
+from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint, LimitExceeded
 
 Kind = Literal["json", "regex", "choice", "grammar", "structural_tag"]
@@ -98,3 +99,9 @@ class Built(Struct):
     program: bytes  # An encoded Program. The gateway passes it on unread.
     fewest_tokens: int
     slow: bool  # Compiling it should give way to the model.
+
+
+class Job(Struct):
+    task: Spec | bytes  # A constraint to build, or a program to test the texts against.
+    spans: dict[str, Spans] = {}
+    texts: list[bytes] = []
