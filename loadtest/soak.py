@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
-from statistics import median
+from statistics import fmean, median
 
 from tqdm import tqdm
 
@@ -30,6 +30,7 @@ from loadtest.traffic import Traffic
 
 BAD_SHARE = DISCONNECT_SHARE = 0.05
 READINGS = 20
+SAMPLES = 7  # For a reading, which is their mean: memory swings between two trims of the heap.
 UNANSWERED = ("checks_failed", "length", "budget_exhausted")
 
 
@@ -69,18 +70,22 @@ class Soak:
         async with connect(server.url, options.api_key(), self.args.timeout) as client:
             users = [self._user(client, deadline) for _ in range(self.args.clients)]
             everyone = asyncio.gather(*users)
-            for _ in tqdm(range(READINGS), desc="soak", leave=False):
-                await asyncio.wait([everyone], timeout=(deadline - start) / READINGS)
+            samples, count = list[float | None](), READINGS * SAMPLES
+            for n in tqdm(range(1, count + 1), desc="soak", leave=False):
+                due = start + (deadline - start) * n / count
+                await asyncio.wait([everyone], timeout=due - time.monotonic())
                 if everyone.done():
                     break
-                await self._read_memory(server, time.monotonic() - start)
+                samples.append(await asyncio.to_thread(server.memory_mb))
+                if n % SAMPLES == 0:
+                    self._note_memory(samples[-SAMPLES:], due - start)
             await everyone
         grown = growth([reading["MB"] for reading in self.memory if reading["MB"]])
         if grown is not None and grown > self.args.max_growth:
             self._fault("memory grows", {"MB": grown})
 
-    async def _read_memory(self, server: Server, seconds: float) -> None:
-        megabytes = await asyncio.to_thread(server.memory_mb)
+    def _note_memory(self, samples: list[float | None], seconds: float) -> None:
+        megabytes = fmean(filter(None, samples)) if any(samples) else None
         reading = {"Minute": seconds / 60, "Requests": self.outcomes.total(), "MB": megabytes}
         self.memory.append(reading)
         self.log.add({"time": time.time_ns()} | reading)
@@ -127,7 +132,7 @@ def main() -> None:
     add("--clients", "--concurrency", type=positive, default=64, help="requests in flight")
     add("--limit", type=positive, help="stop after this many requests")
     add("--timeout", type=float, default=300, help="seconds of silence that count as no response")
-    add("--max-growth", type=float, default=100, help="MB, from the third quarter to the last")
+    add("--max-growth", type=float, default=25, help="MB, from the third quarter to the last")
     add("--seed", type=int, default=0, help="of the mix")
     args = parser.parse_args()
     soak = Soak(args)
