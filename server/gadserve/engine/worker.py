@@ -5,7 +5,6 @@ from typing import Any
 
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
-from gadserve.engine.heap import keep_trimmed
 from gadserve.engine.wire import OWN_EXTENSION, uses_v2_runner
 
 _own = os.environ.get(OWN_EXTENSION)
@@ -17,8 +16,6 @@ class Extension(_Base):  # type: ignore[misc]
         """Each API process calls this before it serves."""
         runner = self.model_runner
         if not hasattr(runner, "gadserve"):
-            if runner.device.type == "cpu":
-                keep_trimmed()
             if uses_v2_runner(self.vllm_config):
                 from gadserve.engine.runner_v2 import V2Adapter
 
