@@ -12,12 +12,13 @@ from gadserve.answer.samples import judge_texts
 from gadserve.answer.task import Ask, Task
 from gadserve.checks import custom
 from gadserve.checks.base import Sources
+from gadserve.constraint.spec import Spec
 from gadserve.errors import ChecksFailed, InvalidConstraint
 from prometheus_client import REGISTRY
 from pydantic import BaseModel, field_validator
 
 from tests import toy
-from tests.toy import closed, content, schema_spec, scripted
+from tests.toy import ALPHA, closed, content, p_value, schema_spec, scripted
 
 PASSAGES = {
     "a": 'Refunds take  five\nworking days. Say "hi" \\ 🚀.',
@@ -174,6 +175,43 @@ async def test_a_true_citation_costs_one_pass_and_says_what_was_overruled(engine
     assert (report["attempts"], report["overruled"], len(report["spans"])) == (1, ["/quote"], 1)
     faithful = await ask(engine, {dumps({"source": "a", "quote": "five working"}): 1}, CITATION)
     assert faithful.report["verification"]["overruled"] == []
+
+
+ANIMALS = {"context": {"passages": {"a": "The cat sat", "b": "The dog ran", "c": "A hen"}}}
+# The model mostly names the first passage, whichever it copies from.
+MISNAMED = {
+    dumps({"source": source, "quote": quote}): odds
+    for source, quote, odds in [
+        *(("a", "The dog ran", 70), ("a", "The cat sat", 6), ("a", "A hen", 4)),
+        *(("b", "The dog ran", 12), ("b", "The cat sat", 2), ("c", "A hen", 6)),
+    ]
+}
+
+
+@pytest.mark.parametrize("id_schema", [CITATION["properties"]["source"], {"enum": [*"abc"]}])
+@pytest.mark.parametrize(("mode", "aligned"), [("auto", True), ("mask", False)])
+async def test_an_id_is_weighed_by_the_quote_that_follows(engine, id_schema, mode, aligned):
+    schema = closed(**CITATION["properties"] | {"source": id_schema})
+    fields, label = ANIMALS | {"alignment": {"mode": mode}}, f"tied-{mode}-{len(id_schema)}"
+    found = [await ask(engine, MISNAMED, schema, fields, seed=n, label=label) for n in range(200)]
+    sources = [json.loads(content(choice))["source"] for choice in found]
+    assert (p_value(sources, {"a": 0.25, "b": 0.5, "c": 0.25}) > ALPHA) == aligned
+    wrong = REGISTRY.get_sample_value("gad_valid_but_wrong_total", {"schema": label})
+    assert wrong / len(found) == pytest.approx(0.76, abs=0.1)
+
+
+async def test_a_greedy_id_gives_way_to_its_quote(engine):
+    choice = await ask(engine, MISNAMED, CITATION, ANIMALS, temperature=0)
+    assert json.loads(content(choice)) == {"source": "b", "quote": "The dog ran"}
+
+
+async def test_an_id_is_tied_within_a_tag_whose_prose_is_no_json(engine):
+    tag = {"begin": "<c>", "content": {"type": "json_schema", "json_schema": CITATION}, "end": "!"}
+    form = {"type": "triggered_tags", "triggers": ["<c>"], "tags": [tag]}
+    spec = Spec("structural_tag", dumps({"type": "structural_tag", "format": form}))
+    model = scripted({f"1.- <c>{text}!": odds for text, odds in MISNAMED.items()})
+    (choice,) = await engine.answer(model, spec, ANIMALS, temperature=0, max_tokens=99, seed=0)
+    assert content(choice) == '1.- <c>{"source":"b","quote":"The dog ran"}!'
 
 
 DROPPING = {

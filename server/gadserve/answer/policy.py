@@ -44,6 +44,7 @@ class Policy:
             # Most tokens may follow in an expression too, which is no free text for that.
             open_cuts=not (exact or ask.language),
             field_cuts=fields,
+            ties=fields and horizon != 0,
             beta=0.0 if exact or seeded or horizon == 0 else alignment.beta,
             scope=None if seeded else f"{sampling.scope} {temperature} {fields}",
             live=sampling.live or task.early,

@@ -104,8 +104,16 @@ class StringRules:
 
     def passage(self, cursor: Cursor, index: SpanIndex) -> str | None:
         """Return the id of the passage that the model named for a quote, if it did."""
-        named = self._siblings(cursor).get(index.spans.by) if index.spans.by else None
+        named = self.siblings(cursor).get(index.spans.by) if index.spans.by else None
         return None if named is None else str(named)
+
+    def siblings(self, cursor: Cursor) -> dict[object, object]:
+        """Return the members so far of the object being written."""
+        start, scanned, document = self._scanned
+        if start != cursor.document or not cursor.text.startswith(scanned):
+            document = Document(cursor.document)
+        self._scanned = (cursor.document, cursor.text, document.feed(cursor.text))
+        return document.open.data if document.open and isinstance(document.open.data, dict) else {}
 
     def _holds(self, cursor: Cursor, at: Cursor, closed: bool) -> bool:
         content = at.text[at.opened :]
@@ -120,14 +128,7 @@ class StringRules:
             if index and not index.allows(content, self.passage(cursor, index), whole):
                 continue
             same_string = closed and slot.key and cursor.opened == at.opened
-            if same_string and json.loads(b'"' + content + b'"') in self._siblings(cursor):
+            if same_string and json.loads(b'"' + content + b'"') in self.siblings(cursor):
                 continue
             return True
         return False
-
-    def _siblings(self, cursor: Cursor) -> Mapping[object, object]:
-        start, scanned, document = self._scanned
-        if start != cursor.document or not cursor.text.startswith(scanned):
-            document = Document(cursor.document)
-        self._scanned = (cursor.document, cursor.text, document.feed(cursor.text))
-        return document.open.data if document.open and isinstance(document.open.data, dict) else {}

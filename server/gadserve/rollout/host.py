@@ -29,8 +29,8 @@ _VALUE_BYTES = 4000  # For a position.
 
 
 def pool_size(most_requests: int) -> int:
-    """Room for every row of a step and its probe."""
-    return 2 * (most_requests + _DRAFTS_A_STEP)
+    """Room for every row of a step and its probes."""
+    return 3 * (most_requests + _DRAFTS_A_STEP)
 
 
 class Entry(NamedTuple):

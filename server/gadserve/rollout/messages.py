@@ -27,6 +27,7 @@ class Settings(Struct, frozen=True):
     horizon: int | None = None  # How many tokens back a loss may revise. None is all the way.
     open_cuts: bool = False  # Settle the text wherever the model decides how much to write,
     field_cuts: bool = False  # and between the fields of a document.
+    ties: bool = False  # But not between a passage's id and the opening of its quote.
     beta: float = 0.0
     masked: bool = False  # Score tokens as masking would: among the allowed ones alone.
     scope: str | None = None  # Whose learned values and habits to use. None is nobody's.

@@ -73,8 +73,7 @@ class Rollout:
         return draft
 
     def rows(self, draft: list[int], pool: Callable[[Mask], int]) -> Iterator[tuple[int, Row]]:
-        """Yield each row with its offset in the draft. Where a check narrows the mask, a probe
-        of the grammar's own mask comes first."""
+        """Yield each row with its offset in the draft. Probes of wider masks come first."""
         settings, walk, self._tables = self.settings, self._walk, []
         for offset in range(len(draft) + 1):
             if offset == len(self._places):
@@ -89,8 +88,8 @@ class Rollout:
             row = Row(
                 0, settings.temperature, self._uniforms[made], 0, b"", b"", shaping, seen, counts
             )
-            if place.unchecked:
-                yield offset, row._replace(mask=pool(place.unchecked))
+            for wider in filter(None, (place.unchecked, place.any_passage)):
+                yield offset, row._replace(mask=pool(wider))
             yield (
                 offset,
                 row._replace(
@@ -109,11 +108,12 @@ class Rollout:
             zip(self._places[:count], self._tables, strict=False), 1
         ):
             probe = next(remaining) if place.unchecked else None
+            anywhere = next(remaining) if place.any_passage else None
             drawn = next(remaining)
             if self.settings.drafts:
                 guess = self._guesses[used - 1] if used <= len(self._guesses) else None
                 self._drafter.observe(place.cursor, place.mask, guess, int(drawn.token))
-            self.ending = self._step(place, table, drawn, probe)
+            self.ending = self._step(place, table, drawn, probe, anywhere)
             if self.ending:
                 count = used
                 break
@@ -145,7 +145,7 @@ class Rollout:
         plain = not (settings.stop or settings.stop_tokens or self._start.until)
         settled = settings.horizon == 0 or (settings.open_cuts and place.open)
         formal = settings.field_cuts and cursor and cursor.in_key
-        return settings.forks and self._hopeful and plain and not (settled or formal)
+        return settings.forks and self._hopeful and plain and not (settled or formal or place.tied)
 
     def _table(self, place: Place, first: bool) -> Table:
         table, beta, cursor = NO_VALUES, self.settings.beta, place.cursor
@@ -173,13 +173,25 @@ class Rollout:
             self._seen[token] -= 1
         return seen, counts
 
-    def _step(self, place: Place, table: Table, drawn: Drawn, probe: Drawn | None) -> Ending | None:
+    def _scores(self, place: Place, drawn: Drawn, anywhere: Drawn | None) -> tuple[float, float]:
+        """Return the mass of the token drawn and of the others, as the tree is to see them."""
+        sampling = bool(self.settings.temperature)
+        if anywhere:
+            shift = anywhere.kept if sampling else anywhere.logp
+        elif place.tied:  # The key between an id and its quote says nothing of either.
+            return 0.0, -math.inf
+        else:
+            shift = drawn.kept if self.settings.masked else 0.0 if sampling else drawn.best
+        return drawn.logp - shift, drawn.rest - shift
+
+    def _step(
+        self, place: Place, table: Table, drawn: Drawn, probe: Drawn | None, anywhere: Drawn | None
+    ) -> Ending | None:
         settings, walk, token = self.settings, self._walk, int(drawn.token)
         if not drawn.logp > -math.inf:
             return Ending(End.STUCK)
-        shift = drawn.kept if settings.masked else 0.0 if settings.temperature else drawn.best
-        score, rest, depth = drawn.logp - shift, drawn.rest - shift, len(walk.tokens)
-        self._pristine &= score > _NO_REGRET
+        (score, rest), depth = self._scores(place, drawn, anywhere), len(walk.tokens)
+        self._pristine &= drawn.logp - drawn.best > _NO_REGRET
         ends, before = walk.ends(token, place), place.cursor
         after = before if ends else before and before.advance(walk.vocabulary.tokens[token])
         ending = ending_after(walk, settings, self._start, token, after, ends)
@@ -190,7 +202,7 @@ class Rollout:
         formal = bool(settings.field_cuts and before and before.in_key)
         # A field that a check steers is judged as a whole, which keeps the estimate of
         # what the check blocked unbiased.
-        judged = not formal and (cut or not probe)
+        judged = cut if place.tied else not formal and (cut or not probe)
         verdict = self._trial.step(depth, score, value, rest, cut, judged)
         passed = 0.0
         if probe and settings.temperature:

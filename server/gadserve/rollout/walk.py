@@ -9,6 +9,7 @@ from gadserve.constraint.masks import Mask, Masker, Matcher
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.tracker import State
 from gadserve.rollout.messages import Settings
+from gadserve.rollout.ties import Ties
 
 _OPEN, _SEAM = int(Flag.OPEN), int(Flag.KEY | Flag.VALUE)
 _WIDE = 0.8  # A mask that allows this share of the vocabulary is free text.
@@ -20,6 +21,8 @@ class Place(NamedTuple):
     unchecked: Mask | None  # The grammar's own mask, where a check has narrowed it.
     open: bool  # The model decides here how much to write.
     position: int  # 0 where the mask depends on the request, so that nothing can be learned.
+    tied: bool = False  # A passage's id is not settled yet.
+    any_passage: Mask | None = None  # Past the quote's key: the mask if no passage were named.
 
 
 class Walk:
@@ -27,6 +30,7 @@ class Walk:
         self.masker, self.vocabulary, self._settings = masker, masker.vocabulary, settings
         self.rules = StringRules(masker.slots, settings.spans)
         self._unchecked_rules = StringRules(masker.slots, {})
+        self._ties = Ties(masker.slots, settings.spans if settings.ties else {}, self.rules)
         self._matcher = Matcher(masker.compiled)
         self.tokens, self.text = list(prefix), self.vocabulary.text(prefix)
         start = masker.start()
@@ -55,6 +59,10 @@ class Walk:
         mask = self._with_stops(mask, len(self.tokens) + len(guessed))
         if self._settings.bad_words:
             mask = self._without_bad_words(mask, tuple(self.tokens + guessed))
+        if cursor and self._ties.hold(cursor):
+            rules = self._ties.any_passage
+            wider = None if cursor.in_key else self.masker.ruled(base, cursor, rules)
+            return Place(cursor, mask, unchecked, is_open, 0, tied=True, any_passage=wider)
         return Place(cursor, mask, unchecked, is_open, 0 if is_open else position)
 
     def is_open(self, cursor: Cursor) -> bool:
@@ -66,7 +74,10 @@ class Walk:
     def cuts(self, place: Place, after: Cursor | None) -> bool:
         """Whether the token that leads from `place` to `after` settles the text."""
         settings = self._settings
-        if settings.horizon == 0 or (settings.open_cuts and place.open):
+        free = place.open and not place.tied
+        if after and not (free or after.crossed & _OPEN) and self._ties.hold(after):
+            return False
+        if place.tied or settings.horizon == 0 or (settings.open_cuts and place.open):
             return True
         if not after or not settings.open_cuts:
             return False

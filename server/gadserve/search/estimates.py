@@ -58,12 +58,13 @@ def unaided(leaf: Node) -> float:
     """Estimate the chance that the grammar alone would have passed the checks in the mask.
 
     Each segment counts by its first rollout, which no value steered and no rejection chose.
+    Where that was rejected before its end, the answer's own way may show a greater loss.
     """
-    total = 0.0
-    for node in _segments(leaf):
-        while node.children:
-            node = node.children[0]
-            total += node.step.passed
-            if node.step.cut:
-                break
+    total, starts = 0.0, _segments(leaf)
+    for start, end in zip(starts, [*starts[1:], leaf], strict=False):
+        first = start
+        while first.children and (first is start or not first.step.cut):
+            first = first.children[0]
+        tips = [first] if first.step.cut else [first, end]
+        total += min(sum(node.step.passed for node in tip.lineage(start)) for tip in tips)
     return min(math.exp(total), 1.0)

@@ -1,0 +1,43 @@
+"""Tie a passage's id to the opening of the quote that follows it.
+
+A model may name one passage and go on to copy from another. If the id were settled first, the mask
+would force some unrelated quote on it. So the id stays open until the quote stands in its passage
+alone, and is weighed by the share of quotes from any passage that come from that one.
+"""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from gadserve.constraint.expr import Slot
+from gadserve.constraint.reader import Cursor, StringRules
+from gadserve.constraint.spans import Spans
+
+_LONGEST_OPENING = 48  # Bytes. Passages that agree for longer are alike enough.
+
+
+class Ties:
+    def __init__(self, slots: list[Slot], spans: Mapping[str, Spans], rules: StringRules) -> None:
+        self._rules = rules
+        self._ids = {each.by for each in spans.values() if each.by and len(each.passages) > 1}
+        untied = {site: replace(each, by=None) for site, each in spans.items() if self._ids}
+        self.any_passage = StringRules(slots, untied)
+
+    def hold(self, cursor: Cursor) -> bool:
+        """Whether the text is past an id, and its quote could still be from another passage."""
+        if not self._ids or not (cursor.in_key or self._undecided(cursor)):
+            return False
+        try:
+            return next(reversed(self._rules.siblings(cursor)), None) in self._ids
+        except ValueError:  # What stands around a tag's documents is no JSON.
+            return False
+
+    def _undecided(self, cursor: Cursor) -> bool:
+        inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')
+        if not inside or len(opening := inside.text[inside.opened :]) > _LONGEST_OPENING:
+            return False
+        return any(
+            len(index.find(opening, None)) > len(index.find(opening, named))
+            for index in self._rules.steering(inside)
+            if (named := self._rules.passage(inside, index))
+        )
