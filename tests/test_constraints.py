@@ -12,6 +12,7 @@ import xgrammar as xgr
 from gadserve import limits
 from gadserve.answer.samples import judge_texts, sorting
 from gadserve.answer.task import Ask, Task
+from gadserve.constraint import spans
 from gadserve.constraint.build import Builder
 from gadserve.constraint.json.document import Document, parse
 from gadserve.constraint.masks import Masker, Matcher
@@ -319,6 +320,24 @@ def test_tokens_of_blanks_meet_the_limit_on_an_indent_exactly(written):
     mask = compiled.mask(state, Matcher(compiled.compiled), [*written], [])
     allowed = [word for token, word in enumerate(words, 256) if mask.allows(token)]
     assert allowed == [word for word in words if state.after(word)]
+
+
+@pytest.mark.parametrize("most", [None, 7])
+def test_the_mask_within_a_quote_is_what_its_rules_allow(most):
+    words = [b'."', b'.",', b'b"}', b'\\"', b' \\"', b'ab.\\"', b'\\""', b'"}', b"ab", b" a"]
+    tokens = TOKENS[:256] + words + [b"<end>"]
+    vocabulary = Vocabulary(xgr.TokenizerInfo(tokens, stop_token_ids=[len(tokens) - 1]))
+    field = {"type": "string", "x-check": {}} | ({"maxLength": most} if most else {})
+    compiled = Masker(Builder(vocabulary).build(schema_spec(closed(q=field))).program, vocabulary)
+    source = spans.of_passages({"p": 'ab. "ab" ab."'}, None, exact=True)
+    rules, text = StringRules(compiled.slots, {"0#/properties/q": source}), b'ab. \\"ab\\" ab.'
+    for size in range(len(text) + 1 if most is None else 9):
+        written = b'{"q":"' + text[:size]
+        cursor = compiled.start().advance(written)
+        base = compiled.mask(cursor.state, Matcher(compiled.compiled), [*written], [])
+        mask = compiled.ruled(base, cursor, rules)
+        expected = [w for t, w in enumerate(tokens) if base.allows(t) and rules.allows(cursor, w)]
+        assert [w for t, w in enumerate(tokens) if mask.allows(t)] == expected != []
 
 
 def test_a_length_limit_reaches_the_token_mask():

@@ -118,17 +118,21 @@ class Masker:
     def ruled(self, mask: Mask, cursor: Cursor, rules: StringRules) -> Mask:
         """Narrow a position's mask by the rules on the string being written or about to be."""
         quoted, entering = self._quoted_tokens(mask, cursor.state)
-        binding = rules.binding(cursor)
-        tokens = self.vocabulary.tokens
-        refused = [
-            t for t in (quoted if binding else entering) if not rules.allows(cursor, tokens[t])
-        ]
-        if not binding and not refused:
-            return mask
-        allowed = self.vocabulary.unpack(mask.bits)
-        if binding:
-            allowed &= rules.continuations(cursor, self.vocabulary) | self.vocabulary.has_quote
-        allowed[refused] = False
+        vocabulary, tokens = self.vocabulary, self.vocabulary.tokens
+        if not rules.binding(cursor):
+            if not (refused := [t for t in entering if not rules.allows(cursor, tokens[t])]):
+                return mask
+            allowed = vocabulary.unpack(mask.bits)
+            allowed[refused] = False
+            return self.of(allowed)
+        going_on = rules.continuations(cursor, vocabulary)
+        allowed = vocabulary.unpack(mask.bits) & going_on & ~vocabulary.has_quote
+        # Most of the other tokens fail at once, or with the string's end, which is judged once.
+        closes, leads = rules.allows(cursor, b'"'), vocabulary.before_quote
+        for token in quoted:
+            data, lead = tokens[token], leads[token]
+            if closes if data.startswith(b'"') else lead is None or going_on[lead]:
+                allowed[token] = rules.allows(cursor, data)
         return self.of(allowed)
 
     def _narrow(self, allowed: Bools, state: State) -> None:

@@ -95,6 +95,12 @@ class Vocabulary:
         return np.array([b'"' in data for data in self.tokens])
 
     @cached_property
+    def before_quote(self) -> dict[int, int | None]:
+        """For each token with a quotation mark, the longest token that leads up to the first."""
+        quoted = np.flatnonzero(self.has_quote).tolist()
+        return {token: self.longest(self.tokens[token].partition(b'"')[0]) for token in quoted}
+
+    @cached_property
     def has_syntax(self) -> Bools:
         """The tokens that may end a JSON string or escape within it."""
         return np.array([b'"' in data or b"\\" in data for data in self.tokens])
