@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Bools = NDArray[np.bool_]
 Ints = NDArray[np.integer]
 _LONGEST_SPELLING = 24
-_RULE_CACHE_BYTES = 32 << 20
+_RULE_CACHE_BYTES = 16 << 20
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 

@@ -7,9 +7,12 @@ from vllm.platforms import current_platform
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _FEW_CORES = 4
-# Aligning a tensor leaves slivers beside it. If glibc keeps them for reuse, they fence in
-# the holes that tensors leave, and the worker's heap keeps growing.
-_NO_SLIVERS = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+# Small blocks that live long fence in the holes that tensors leave, so a CPU worker's heap keeps
+# growing. They are the slivers that glibc keeps from aligning, and kernels for rare batch sizes.
+_STEADY_HEAP = {
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128",
+}
 
 
 def default_flags(model: str) -> list[str]:
@@ -28,4 +31,4 @@ def default_env() -> dict[str, str]:
     if not current_platform.is_cpu():
         return {}
     reserved = {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0"} if (os.cpu_count() or 1) <= _FEW_CORES else {}
-    return {"VLLM_CPU_KVCACHE_SPACE": "3", "GLIBC_TUNABLES": _NO_SLIVERS, **reserved}
+    return {"VLLM_CPU_KVCACHE_SPACE": "3", **_STEADY_HEAP, **reserved}

@@ -17,6 +17,7 @@ from gadserve.constraint.vocabulary import Vocabulary
 _BLANKS = frozenset(b" \t\r\n")
 _LOOKAHEAD = 24
 _NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hold no free text.
+_HABITS = 8192  # A schema of a few fields takes about 50.
 _SURE = 0.9
 _RUNS = {1: 0.2, 2: 0.4, 3: 0.6, 6: 0.8}  # How often a repeated run of this length goes on.
 
@@ -31,7 +32,7 @@ class Habits:
     """What the model tends to write, and how often each way of guessing is right."""
 
     def __init__(self) -> None:
-        self._counts: LRUCache[Hashable, dict[int, float]] = LRUCache(32_768)
+        self._counts: LRUCache[Hashable, dict[int, float]] = LRUCache(_HABITS)
         self._records = {"forced": 0.8, "quote": 0.7} | {f"copy{n}": p for n, p in _RUNS.items()}
 
     def usual(self, key: Hashable) -> Guess | None:
