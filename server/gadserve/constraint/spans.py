@@ -84,8 +84,6 @@ class SpanIndex:
             offsets = self._starts[slice(*np.searchsorted(self._starts, [begin, end]))]
         for byte in content[known:]:
             offsets = offsets[self.data[offsets] == byte] + 1
-            if not len(offsets):
-                return offsets
         if len(self._found) > 4096:
             self._found.clear()
         self._found[passage, content] = offsets
