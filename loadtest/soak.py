@@ -30,7 +30,7 @@ from loadtest.traffic import Traffic
 
 BAD_SHARE = DISCONNECT_SHARE = 0.05
 READINGS = 20
-SAMPLES = 7  # For a reading, which is their mean: memory swings between two trims of the heap.
+SAMPLES = 7  # For a reading, which is their mean: memory swings with the size of a batch.
 UNANSWERED = ("checks_failed", "length", "budget_exhausted")
 
 
