@@ -13,7 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 Prefix = tuple[int, ...]
-_BATCH = 96
+_BATCH = 48
 _PATIENCE = 40  # Turns of the event loop.
 
 
@@ -51,6 +51,7 @@ class TokenTree:
         self.language, self.end, self._prompt = language, language.reference.end, prompt
         self.nodes: dict[Prefix, dict[int, float]] = {}
         self._cache: Any = None
+        self._slots: dict[Prefix, int] = {}  # Where the cache holds each prefix's last token.
         self._wanted: set[Prefix] = set()
 
     async def after(self, prefix: Prefix) -> dict[int, float]:
@@ -92,22 +93,21 @@ class TokenTree:
             ids = reference.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
             *lead, self._last = ids["input_ids"]
             self._cache = reference.model.model(torch.tensor([lead])).past_key_values
-        start = self._cache.get_seq_length()
-        nodes = sorted({prefix[:size] for prefix in prefixes for size in range(len(prefix) + 1)})
-        index = {node: i for i, node in enumerate(nodes)}
-        mask = torch.zeros(len(nodes), start + len(nodes), dtype=torch.bool)
+        start = self._cache.get_seq_length() - len(self._slots)
+        lineages = {prefix[:size] for prefix in prefixes for size in range(len(prefix) + 1)}
+        nodes = sorted(lineages - self._slots.keys())
+        self._slots |= {node: start + len(self._slots) + i for i, node in enumerate(nodes)}
+        mask = torch.zeros(len(nodes), start + len(self._slots), dtype=torch.bool)
         mask[:, :start] = True
-        for node, i in index.items():
-            mask[i, [start + index[node[:size]] for size in range(len(node) + 1)]] = True
+        for i, node in enumerate(nodes):
+            mask[i, [self._slots[node[:size]] for size in range(len(node) + 1)]] = True
         logits = reference.model(
             torch.tensor([[node[-1] if node else self._last for node in nodes]]),
             attention_mask=mask[None, None],
             position_ids=torch.tensor([[start + len(node) for node in nodes]]),
             past_key_values=self._cache,
-            logits_to_keep=torch.tensor([index[prefix] for prefix in prefixes]),
         ).logits[0]
-        self._cache.crop(-len(nodes))
-        for prefix, logp in zip(prefixes, logits.log_softmax(-1), strict=True):
+        for prefix, logp in zip(nodes, logits.log_softmax(-1), strict=True):
             allowed = self.language.allowed(self.language.text(prefix))
             self.nodes[prefix] = dict(zip(allowed, logp[allowed].tolist(), strict=True))
 

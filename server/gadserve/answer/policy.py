@@ -35,6 +35,8 @@ class Policy:
         temperature = sampling.temperature or float(alignment.votes > 1)
         fields = bool(task.constraint.plans) and not exact and not alignment.horizon
         on_length = ask.options.on_length or ("error" if ask.tools or ask.language else "close")
+        learns = not (exact or seeded or horizon == 0 or sampling.altered)
+        model = (temperature, *sampling.shaping)  # Values learned on one say nothing of another.
         settings = replace(
             sampling,
             temperature=temperature,
@@ -45,8 +47,8 @@ class Policy:
             open_cuts=not (exact or ask.language),
             field_cuts=fields,
             ties=fields and horizon != 0,
-            beta=0.0 if exact or seeded or horizon == 0 else alignment.beta,
-            scope=None if seeded else f"{sampling.scope} {temperature} {fields}",
+            beta=alignment.beta if learns else 0.0,
+            scope=None if seeded else f"{sampling.scope} {model} {fields}",
             live=sampling.live or task.early,
         )
         scoring = Settings(

@@ -18,7 +18,7 @@ from gadserve.engine.wire import KEY
 from gadserve.errors import Unavailable
 from gadserve.rollout.messages import End, Lesson, Order, Report, Settings, Start
 
-_MOST_UNSENT_LESSONS = 4096
+_MOST_UNSENT_LESSONS = 256
 # What vLLM applies before our step, or reports after it. We apply the rest ourselves.
 _THEIRS = (
     *("logit_bias", "allowed_token_ids", "logprobs", "logprob_token_ids"),

@@ -7,7 +7,20 @@ from msgspec import Struct
 from gadserve.constraint.spans import Spans
 from gadserve.sampler.rows import Shaping
 
-Lesson = tuple[int, int, float]  # At this position, this token led on to this log value.
+
+class Context(Struct, array_like=True):
+    """What the model makes of the prompt at the start of a segment."""
+
+    position: int
+    fingerprint: bytes
+    novel: bool  # It is unlike those that taught the values, so they do not hold for it.
+
+
+class Lesson(Struct, array_like=True):
+    """What a search found out in one segment."""
+
+    context: Context
+    values: list[tuple[int, int, float]]  # At this position, this token led on to this log value.
 
 
 class Settings(Struct, frozen=True):
@@ -29,6 +42,7 @@ class Settings(Struct, frozen=True):
     field_cuts: bool = False  # and between the fields of a document.
     ties: bool = False  # But not between a passage's id and the opening of its quote.
     beta: float = 0.0
+    altered: bool = False  # The request changes the logits, or which texts are whole.
     masked: bool = False  # Score tokens as masking would: among the allowed ones alone.
     scope: str | None = None  # Whose learned values and habits to use. None is nobody's.
     drafts: bool = True
@@ -48,6 +62,7 @@ class Start(Struct, frozen=True):
     others: list[tuple[int, float]] = []  # The mass that branches off the prefix, by depth.
     redraws: int = 0  # For how many tokens the rollout may make the next draw itself.
     pristine: bool = False  # The draw's first rollout.
+    novel: bool | None = False  # Learned values do not hold for this segment. None: not yet known.
     give_up: float | None = None  # Explore to the next cut, or until the mass is below this.
     until: int | None = None  # Stop at the end of the JSON value that starts at this byte.
     script: list[int] = []  # Write these tokens and stop.
@@ -74,6 +89,7 @@ class Step(Struct, array_like=True):
     prose: bool = False  # The token is free text before or between tags.
     passed: float = 0.0  # Of the mass that the grammar allows, the share that checks let stand.
     distance: int = 0  # The fewest bytes from after the token to an end.
+    context: Context | None = None  # On the first token of a segment where values are learned.
 
 
 class Fork(Struct, array_like=True):
@@ -93,6 +109,7 @@ class End(IntEnum):
     PAUSED = 5  # The text could go on, but the draw is rejected.
     MISSING = 6  # The engine lacks the grammar.
     FAILED = 7
+    NOVEL = 8  # A segment was begun with values that do not hold for it. Its draw is void.
 
 
 class Verdict(IntEnum):
@@ -108,6 +125,7 @@ class Ending(Struct, array_like=True):
     complete: bool = True  # With LENGTH: the text fits the grammar as it stands.
     verdict: Verdict = Verdict.ACCEPTED
     forks: list[Fork] = []
+    context: Context | None = None  # With NOVEL.
     mask_seconds: float = 0.0
     recomputed: int = 0  # The tokens of prompt and prefix that the cache lacked at a fork.
 

@@ -11,10 +11,11 @@ import numpy as np
 from gadserve.constraint.expr import Flag
 from gadserve.constraint.masks import Mask, Masker
 from gadserve.constraint.reader import Cursor
+from gadserve.rollout.contexts import fingerprint
 from gadserve.rollout.drafts import Drafter, Guess, Habits
 from gadserve.rollout.endings import ending_after
 from gadserve.rollout.forks import Untaken, fork
-from gadserve.rollout.messages import End, Ending, Order, Report, Step
+from gadserve.rollout.messages import Context, End, Ending, Order, Report, Step
 from gadserve.rollout.trial import Trial
 from gadserve.rollout.values import NO_VALUES, Table, Values
 from gadserve.rollout.walk import Place, Walk
@@ -43,6 +44,7 @@ class Rollout:
         self._pristine = self._start.pristine and not self.settings.temperature
         # Only a rejection can correct a value that is too high.
         self._hopeful = self._start.test or self._start.give_up is not None
+        self._novel = self._start.novel
         self._places: list[Place] = []
         self._guesses: list[Guess | None] = []
         self._tables: list[Table] = []
@@ -94,7 +96,7 @@ class Rollout:
                 offset,
                 row._replace(
                     mask=pool(place.mask),
-                    peek=place.mask.few if self._forks_at(place) else b"",
+                    peek=place.mask.few if self._forks_at(place) or self._learns_at(place) else b"",
                     default=table.default,
                     tokens=table.tokens,
                     values=table.values,
@@ -148,20 +150,25 @@ class Rollout:
         return settings.forks and self._hopeful and plain and not (settled or formal or place.tied)
 
     def _table(self, place: Place, first: bool) -> Table:
-        table, beta, cursor = NO_VALUES, self.settings.beta, place.cursor
-        if self._values and place.position and beta and not self._pristine:
-            whole = cursor and not self.settings.field_cuts
-            table = self._values.table(
-                place.position,
-                beta,
-                self._hopeful and not (self.settings.field_cuts and cursor and cursor.in_key),
-                lambda: self._walk.distances(cursor.state, place.mask) if cursor and whole else {},
-            )
+        table = NO_VALUES
+        if self._values and self._learns_at(place) and not (self._pristine or self._novel):
+            table = self._values.table(place.position, self.settings.beta, self._hopeful)
         if first and self._start.banned:
             return Table.of(
                 table.by_token | dict.fromkeys(self._start.banned, -math.inf), table.default
             )
         return table
+
+    def _learns_at(self, place: Place) -> bool:
+        """Keys are never searched, so nothing would correct a value that steered them."""
+        formal = self.settings.field_cuts and place.cursor and place.cursor.in_key
+        return bool(self.settings.beta and place.position and not formal)
+
+    def _context(self, place: Place, drawn: Drawn) -> Context | None:
+        if self._values is None or not self._learns_at(place):
+            return None
+        seen = fingerprint(drawn, place.mask.few, self.settings.temperature)
+        return Context(place.position, seen, self._values.is_novel(place.position, seen))
 
     def _penalised(self, guessed: list[int]) -> tuple[bytes, bytes]:
         if self._seen is None:
@@ -190,6 +197,11 @@ class Rollout:
         settings, walk, token = self.settings, self._walk, int(drawn.token)
         if not drawn.logp > -math.inf:
             return Ending(End.STUCK)
+        context = self._context(place, drawn) if self._novel is None else None
+        if context:
+            self._novel = context.novel
+            if context.novel and self._values and not self._pristine:
+                return Ending(End.NOVEL, context=context)
         (score, rest), depth = self._scores(place, drawn, anywhere), len(walk.tokens)
         self._pristine &= drawn.logp - drawn.best > _NO_REGRET
         ends, before = walk.ends(token, place), place.cursor
@@ -220,14 +232,16 @@ class Rollout:
                 drawn.kept,
                 floor,
                 cut,
-                place.position,
+                place.position if self._learns_at(place) else 0,
                 formal,
                 prose,
                 passed,
                 int(after.state.distance) if after else 0,
+                context,
             )
         )
-        if drawn.peeked:
+        self._novel = None if cut else self._novel
+        if drawn.peeked and self._forks_at(place):
             self._untaken.append(Untaken(depth, place, table, self._steps[-1], drawn.peeked))
         while self._untaken and self._untaken[0].depth < floor:
             self._untaken.popleft()

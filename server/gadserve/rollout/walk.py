@@ -2,12 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from gadserve.constraint.expr import Flag
 from gadserve.constraint.masks import Mask, Masker, Matcher
 from gadserve.constraint.reader import Cursor, StringRules
-from gadserve.constraint.tracker import State
 from gadserve.rollout.messages import Settings
 from gadserve.rollout.ties import Ties
 
@@ -94,12 +91,6 @@ class Walk:
 
     def whole(self, place: Place) -> bool:
         return any(place.mask.allows(token) for token in self.vocabulary.stops)
-
-    def distances(self, state: State, mask: Mask) -> dict[int, float]:
-        """Return how far from an end each allowed token leaves the text."""
-        tokens = np.frombuffer(mask.few, np.int32).tolist()
-        after = {token: state.after(self.vocabulary.tokens[token]) for token in tokens}
-        return {token: reached.distance for token, reached in after.items() if reached}
 
     def _without_bad_words(self, mask: Mask, tokens: tuple[int, ...]) -> Mask:
         """vLLM would miss a word that began before this rollout did."""

@@ -7,20 +7,26 @@ from gadserve.rollout.messages import End, Lesson
 from gadserve.rollout.trial import log_sum
 from gadserve.search.tree import Node
 
-_MOST_LESSONS = 512
+_MOST_VALUES = 512
 
 
 def lessons(nodes: list[Node]) -> list[Lesson]:
     """Return what each token turned out to be worth. What the guard forced teaches nothing."""
-    found = (
-        (node.step.position, node.step.token, 0.0 if node.step.cut else node.weight)
-        for node in nodes
-        if node.step.position
-        and (node.step.cut or node.visited)
-        and node.weight > -math.inf
-        and not (node.ending and node.ending.kind != End.STOP)
-    )
-    return list(islice(found, _MOST_LESSONS))
+    found: dict[Node, Lesson] = {}
+    for node in islice(filter(_teaches, nodes), _MOST_VALUES):
+        assert node.parent
+        start = node.parent.segment_start()
+        if start.context:
+            value = 0.0 if node.step.cut else node.weight
+            lesson = found.setdefault(start, Lesson(start.context, []))
+            lesson.values.append((node.step.position, node.step.token, value))
+    return list(found.values())
+
+
+def _teaches(node: Node) -> bool:
+    explored = (node.step.cut or node.visited) and node.weight > -math.inf
+    forced = node.ending and node.ending.kind != End.STOP
+    return bool(node.step.position and explored and not forced)
 
 
 def _inner(start: Node) -> list[Node]:

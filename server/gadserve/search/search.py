@@ -147,6 +147,8 @@ class Search:
             elif verdict:
                 avoid = tip.parent if verdict == Verdict.LEFT else None
                 rejections += 1
+            elif tip.rest > -math.inf:  # The draw was void, and is made again with no values.
+                continue
             elif (dead_ends := dead_ends + 1) > _MOST_DEAD_ENDS:
                 raise ChecksFailed(_NO_TEXT, violations=[])
 
@@ -191,11 +193,13 @@ class Search:
 
     async def _roll(self, start: Node, order: Start) -> AsyncGenerator[tuple[Node, Verdict]]:
         """Add a rollout to the tree. Yield its tip as it grows, and the verdict so far."""
+        context = start.segment_start().context
         order = replace(
             order,
             prefix=[node.step.token for node in start.lineage()],
             banned=[child.step.token for child in start.children],
             seed=self.random.getrandbits(63),
+            novel=context.novel if context else None,
         )
         tip = start
         self.spent.rollouts += 1
@@ -212,6 +216,9 @@ class Search:
                         self.spent.recomputed += ending.recomputed
                         if ending.kind in (End.STUCK, End.REFUSED):
                             tip.rest = -math.inf
+                        elif ending.kind == End.NOVEL:
+                            tip.segment_start().context = ending.context
+                            self.spent.tokens += 1
                         elif ending.kind != End.PAUSED:
                             tip.ending = ending
                         for fork in ending.forks:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any, NamedTuple
 
-from gadserve.rollout.messages import Ending, Step
+from gadserve.rollout.messages import Context, Ending, Step
 from gadserve.rollout.trial import best, log_sum
 
 _ROOT = Step(-1, 0.0, 0.0, 0.0, 0.0, 0, cut=True)
@@ -23,7 +23,7 @@ _DOUBT = 3.0
 class Node:
     __slots__ = (
         *("alive", "children", "depth", "ending", "logprobs", "offset", "parent", "rest", "step"),
-        *("visited", "weight"),
+        *("context", "visited", "weight"),
     )
 
     def __init__(self, parent: Node | None, step: Step = _ROOT, size: int = 0) -> None:
@@ -35,6 +35,7 @@ class Node:
         self.weight = self.rest  # The same with the children.
         self.alive = 0.0  # Of a cut node: the share that failed checks have not ruled out.
         self.visited = False
+        self.context: Context | None = None  # Of a cut node: that of the segment it starts.
         self.ending: Ending | None = None
         self.logprobs: Any = None  # The engine's own, passed through.
 
@@ -50,6 +51,13 @@ class Node:
             nodes.append(node)
             node = node.parent
         return nodes[::-1]
+
+    def segment_start(self) -> Node:
+        """Return the last cut node on the way here, which may be this one."""
+        node = self
+        while node.parent and not node.step.cut:
+            node = node.parent
+        return node
 
     def back_to(self, depth: int) -> Node:
         node = self
@@ -82,6 +90,8 @@ class Tree:
 
     def grow(self, node: Node, step: Step, size: int) -> Node:
         node.rest, node.visited = step.rest, True
+        if step.context:
+            node.segment_start().context = step.context
         node.children.append(child := Node(node, step, size))
         return child
 
