@@ -1,6 +1,8 @@
 """`quote`: the string is a span of a source."""
 
-import re
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -9,8 +11,11 @@ from gadserve.checks.base import Check, Finding, Sources, shown, sibling
 from gadserve.constraint import spans
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
+from gadserve.quoting.folding import fold
+from gadserve.quoting.passages import Passages
 
 _ROLES = {"messages.user": "user", "messages.tool": "tool"}
+_SHORT_SOURCE = 20_000  # Characters. A longer one is prepared on a thread.
 
 
 class _Argument(BaseModel, extra="forbid", strict=True):
@@ -24,7 +29,7 @@ class Quote(Check):
 
     def __init__(self, argument: Any) -> None:
         parsed = _Argument.model_validate(argument)
-        self.of, self._by, self._exact = parsed.of, parsed.by, parsed.match == "exact"
+        self.of, self.by, self._exact = parsed.of, parsed.by, parsed.match == "exact"
         self.reads = frozenset([parsed.by] if parsed.by else [])
 
     def passages(self, sources: Sources) -> dict[str, tuple[str | int, str]]:
@@ -52,29 +57,56 @@ class Quote(Check):
         return sources.prepared[key]  # type: ignore[no-any-return]
 
     async def prepare(self, sources: Sources) -> None:
-        self.passages(sources)
+        texts = self._texts(sources)
+        if len(texts.text) > _SHORT_SOURCE:
+            await asyncio.to_thread(texts.warm, self._exact)
 
     def spans(self, sources: Sources) -> spans.Spans:
-        texts = {name: text for name, (_, text) in self.passages(sources).items()}
-        return spans.of_passages(texts, self._by, self._exact)
+        return spans.of_passages(self._texts(sources), self.by, self._exact)
 
     def find(self, value: Value, sources: Sources) -> Finding:
+        return next(self._findings(value, sources))
+
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
+        """Give each mention of one text the next place where it stands."""
+        mentions: dict[tuple[str, str], Iterator[Finding]] = {}
+        found: dict[Value, Finding] = {}
+        for value in dict.fromkeys(values):  # Two branches of a schema may lead to one value.
+            if (mention := self._mention(value)) not in mentions:
+                mentions[mention] = self._findings(value, sources)
+            found[value] = next(mentions[mention])
+        return [found[value] for value in values]
+
+    def _mention(self, value: Value) -> tuple[str, str]:
+        """Return what is equal for two values that quote the same words of the same passages."""
+        text = value.data if isinstance(value.data, str) else ""
+        named = repr(sibling(value, self.by)) if self.by else ""
+        return text if self._exact else fold(text), named
+
+    def _texts(self, sources: Sources) -> Passages:
+        if (key := ("texts", self.of)) not in sources.prepared:
+            texts = {name: text for name, (_, text) in self.passages(sources).items()}
+            sources.prepared[key] = Passages(texts)
+        return sources.prepared[key]  # type: ignore[no-any-return]
+
+    def _findings(self, value: Value, sources: Sources) -> Iterator[Finding]:
+        """Return each place of the quote and then the first for ever, or for ever its fault."""
         if not isinstance(value.data, str) or not value.data.strip():
-            return Finding("A quote must be a string that is not empty.")
+            return repeat(Finding("A quote must be a string that is not empty."))
         passages, where = self.passages(sources), self.of
-        candidates = list(passages.values())
-        if self._by:
-            named = sibling(value, self._by)
+        names: Iterable[str] = passages
+        if self.by:
+            named = sibling(value, self.by)
             if named is None or str(named) not in passages:
-                return Finding(f"{self._by} is {shown(named)}, which names no passage of {where}.")
-            candidates, where = [passages[str(named)]], f"passage {shown(named)}"
-        words = [value.data] if self._exact else value.data.split()
-        pattern = re.compile(r"\s+".join(map(re.escape, words)))
-        within_word = None
-        for name, text in candidates:
-            for match in pattern.finditer(text):
-                start, end = match.span()
-                if not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()):
-                    return Finding(span=(name, start, end))
-                within_word = within_word or Finding(span=(name, start, end))
-        return within_word or Finding(f"{shown(value.data)} does not stand in {where}.")
+                fault = f"{self.by} is {shown(named)}, which names no passage of {where}."
+                return repeat(Finding(fault))
+            names, where = [str(named)], f"passage {shown(named)}"
+        places = (
+            Finding(span=(passages[name][0], start, end))
+            for name, start, end in self._texts(sources).find(value.data, names, self._exact)
+        )
+        if first := next(places, None):
+            return chain([first], places, repeat(first))
+        if any(value.data in passages[name][1] for name in names):
+            return repeat(Finding(f"{shown(value.data)} cuts a word or a number of {where}."))
+        return repeat(Finding(f"{shown(value.data)} does not stand in {where}."))

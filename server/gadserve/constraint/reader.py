@@ -10,7 +10,8 @@ import numpy as np
 
 from gadserve.constraint.expr import Flag, Slot
 from gadserve.constraint.json.document import Document
-from gadserve.constraint.spans import SpanIndex, Spans
+from gadserve.constraint.span_index import SpanIndex
+from gadserve.constraint.spans import FAR, Spans
 from gadserve.constraint.tracker import State
 from gadserve.constraint.vocabulary import Bools, Vocabulary, count_characters
 
@@ -89,17 +90,14 @@ class StringRules:
         """Return which tokens may go on with the string, for those with no quotation mark."""
         content, allowed = cursor.text[cursor.opened :], np.zeros(vocabulary.size, np.bool_)
         for number in cursor.state.slots:
-            fits = np.ones(vocabulary.size, np.bool_)
-            if index := self.index(number):
-                offsets = index.find(content, self.passage(cursor, index))
-                fits[:] = False
-                fits[vocabulary.prefixes(index.data, offsets)] = True
-            if (most := self._slots[number].max_length) is not None:
-                room = min(most - count_characters(content), _SHORT)
-                # Within an escape, a byte goes on with a character that is counted already.
-                escaping = count_characters(content + b"0") == count_characters(content)
-                fits &= vocabulary.characters <= room + escaping
-            allowed |= fits
+            index, room = self.index(number), self._room(number, content)
+            if index:
+                tokens, offsets = index.following(content, self.passage(cursor, index), vocabulary)
+                if room is not None:  # A quote ends with a whole word, so that word must fit too.
+                    tokens = tokens[vocabulary.characters[tokens] + index.left[offsets] <= room]
+                allowed[tokens] = True
+            else:
+                allowed |= True if room is None else vocabulary.characters <= room
         return allowed
 
     def passage(self, cursor: Cursor, index: SpanIndex) -> str | None:
@@ -115,6 +113,15 @@ class StringRules:
         self._scanned = (cursor.document, cursor.text, document.feed(cursor.text))
         return document.open.data if document.open and isinstance(document.open.data, dict) else {}
 
+    def _room(self, slot: int, content: bytes) -> int | None:
+        """Return how many characters the next token may add, if there is a limit."""
+        if (most := self._slots[slot].max_length) is None:
+            return None
+        size = count_characters(content)
+        # Within an escape, a byte goes on with a character that is counted already.
+        escaping = count_characters(content + b"0") == size
+        return min(most - size, _SHORT + FAR) + escaping
+
     def _holds(self, cursor: Cursor, at: Cursor, closed: bool) -> bool:
         content = at.text[at.opened :]
         for number in at.state.slots:
@@ -123,9 +130,8 @@ class StringRules:
                 continue
             if closed and size < slot.min_length:
                 continue
-            # A quote that has reached its maxLength may end within a word.
-            whole = closed and size != slot.max_length
-            if index and not index.allows(content, self.passage(cursor, index), whole):
+            room = None if slot.max_length is None else slot.max_length - size
+            if index and not index.allows(content, self.passage(cursor, index), closed, room):
                 continue
             same_string = closed and slot.key and cursor.opened == at.opened
             if same_string and json.loads(b'"' + content + b'"') in self.siblings(cursor):

@@ -7,90 +7,121 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
-import regex
 from msgspec import Struct
 
 from gadserve.constraint.vocabulary import Ints
+from gadserve.quoting.characters import BLANK, among, code_points
+from gadserve.quoting.folding import Folded, other_spellings
+from gadserve.quoting.passages import Passages
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-# A number with its separators, a word of a script that has spaces, or else one grapheme.
-_WORD = regex.compile(rf"(?V1)\d+(?:[.,]\d+)+|[\w--[{_UNSPACED}]]+|(?=\S)\X")
-_ENCODED_SIZE = np.array(
-    [len(json.dumps(chr(code), ensure_ascii=False)) - 2 for code in range(128)]
+SEPARATOR = 0xFF  # Never part of UTF-8.
+FAR = 255  # The most that `left` counts.
+_ASCII_SIZES = np.array(
+    [len(json.dumps(chr(code), ensure_ascii=False)) - 2 for code in range(128)], np.uint8
 )
-_SEPARATOR = b"\xff"  # Never part of UTF-8.
+_NONE = np.zeros(0, np.int32)
 
 
 class Spans(Struct):
-    """A string is allowed if it runs from one of `starts` to one of `ends` in `data`."""
+    """A string is allowed if it runs from one of `starts` to one of `ends` in `data`.
+
+    On its way it may follow links, which lead to another spelling of a character and back.
+    """
 
     data: bytes  # The texts as JSON writes them, each followed by a separator.
     starts: bytes  # int32 offsets.
     ends: bytes  # int32 offsets.
+    left: bytes  # uint8: at each offset, the characters still to begin before the next end.
+    links: bytes  # int32: the offsets that they leave, in order, and then those that they reach.
     quote: bool
     by: str | None = None  # The sibling property that names the passage.
     passages: dict[str, tuple[int, int]] = {}  # Where each passage lies in `data`.
 
 
-def _encoded(text: str) -> bytes:
-    return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="surrogatepass")
+class _Detours(NamedTuple):
+    """Each text may stand for the characters from its fork to its join."""
+
+    texts: list[str]
+    forks: Ints = _NONE
+    joins: Ints = _NONE
 
 
 def of_items(items: Iterable[str]) -> Spans:
-    encoded = [_encoded(item) + _SEPARATOR for item in items]
-    edges = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    return Spans(b"".join(encoded), edges[:-1].tobytes(), (edges[1:] - 1).tobytes(), quote=False)
+    layout = _Layout(list(items), _Detours([]))
+    return layout.spans(layout.firsts, layout.separators, quote=False)
 
 
-def of_passages(passages: Mapping[str, str], by: str | None, exact: bool) -> Spans:
-    data, bounds, where = bytearray(), [np.zeros((0, 2), np.int32)], {}
-    for name, passage in passages.items():
-        begin = len(data)
-        for text in dict.fromkeys([passage] if exact else [passage, " ".join(passage.split())]):
-            codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-            wide = 2 + (codes > 0x7FF) + (codes > 0xFFFF)
-            sizes = np.where(codes < 128, _ENCODED_SIZE[codes & 127], wide)
-            offsets = len(data) + np.concatenate([[0], np.cumsum(sizes)])
-            words = np.array([edge for word in _WORD.finditer(text) for edge in word.span()], int)
-            bounds.append(offsets[words].reshape(-1, 2).astype(np.int32))
-            data += _encoded(text) + _SEPARATOR
-        where[name] = (begin, len(data))
-    starts, ends = np.concatenate(bounds).T
-    return Spans(bytes(data), starts.tobytes(), ends.tobytes(), True, by, where)
+def of_passages(texts: Mapping[str, str], by: str | None, exact: bool) -> Spans:
+    passages = texts if isinstance(texts, Passages) else Passages(texts)
+    layout = _Layout(list(passages.values()), _Detours([]) if exact else _detours(passages.folded))
+    visible = ~among(BLANK, layout.codes[: len(passages.text)])
+    visible[layout.separators[: len(passages)]] = False
+    cuts = ~passages.within_words
+    starts, ends = np.flatnonzero(visible & cuts[:-1]), np.flatnonzero(visible & cuts[1:]) + 1
+    spans = layout.spans(starts, ends, quote=True)
+    ranges = layout.offsets[np.array(list(passages.ranges.values()), np.int32)].tolist()
+    spans.by, spans.passages = by, dict(zip(passages, map(tuple, ranges), strict=True))
+    return spans
 
 
-class SpanIndex:
-    """Finds where a string that is being written stands in the spans."""
+def _detours(folded: Folded) -> _Detours:
+    known = {site: other_spellings(site) for site in set(folded.sites)}
+    spellings = list(map(known.__getitem__, folded.sites))
+    counts = np.fromiter(map(len, spellings), np.int32, len(spellings))
+    texts = list(chain.from_iterable(spellings))
+    return _Detours(texts, folded.site_starts.repeat(counts), folded.site_ends.repeat(counts))
 
-    def __init__(self, spans: Spans) -> None:
-        self.spans = spans
-        self.data = np.frombuffer(spans.data, np.uint8)
-        self._starts = np.frombuffer(spans.starts, np.int32)
-        self._ends = np.zeros(len(self.data), np.bool_)
-        self._ends[np.frombuffer(spans.ends, np.int32)] = True
-        self._found: dict[tuple[str | None, bytes], Ints] = {}
 
-    def find(self, content: bytes, passage: str | None) -> Ints:
-        """Return the offset just past each place where `content` stands."""
-        known = len(content)
-        while known and (passage, content[:known]) not in self._found:
-            known -= 1
-        if known:
-            offsets = self._found[passage, content[:known]]
-        else:
-            begin, end = self.spans.passages.get(passage or "", (0, len(self.data)))
-            offsets = self._starts[slice(*np.searchsorted(self._starts, [begin, end]))]
-        for byte in content[known:]:
-            offsets = offsets[self.data[offsets] == byte] + 1
-        if len(self._found) > 4096:
-            self._found.clear()
-        self._found[passage, content] = offsets
-        return offsets
+class _Layout:
+    """Texts and then detours, each with a separator. All but `offsets` counts characters."""
 
-    def allows(self, content: bytes, passage: str | None, closed: bool) -> bool:
-        offsets = self.find(content, passage)
-        if closed:
-            return bool(self._ends[offsets].any()) and bool(content or not self.spans.quote)
-        return bool(len(offsets))
+    def __init__(self, texts: list[str], detours: _Detours) -> None:
+        self._count, self._detours, texts = len(texts), detours, texts + detours.texts
+        lengths = np.fromiter(map(len, texts), np.int32, len(texts))
+        self.separators = np.cumsum(lengths + 1) - 1
+        self.firsts = self.separators - lengths
+        self._text = " ".join([*texts, ""])
+        self.codes = codes = code_points(self._text)
+        self._sizes = _ASCII_SIZES.take(codes, mode="clip")
+        for last in (0x7F, 0x7FF, 0xFFFF):
+            self._sizes += codes > last
+        self.offsets = np.zeros(len(codes) + 1, np.int32)
+        np.cumsum(self._sizes, dtype=np.int32, out=self.offsets[1:])
+
+    def spans(self, starts: Ints, ends: Ints, quote: bool) -> Spans:
+        encoded = json.dumps(self._text, ensure_ascii=False)[1:-1].encode(errors="surrogatepass")
+        data = np.frombuffer(encoded, np.uint8).copy()
+        data[self.offsets[self.separators]] = SEPARATOR
+        # What follows a text's last end is white space, which a string could enter but not leave.
+        last = np.searchsorted(ends, self.separators[: self._count], "right") - 1
+        finals = ends[last[last >= 0]]
+        data[self.offsets[finals]] = SEPARATOR
+        leave = np.concatenate([self._detours.forks, self.separators[self._count :]])
+        reach = np.concatenate([self.firsts[self._count :], self._detours.joins])
+        links = np.stack([leave, reach])[:, ~np.isin(leave, finals)]
+        return Spans(
+            data.tobytes(),
+            self.offsets[starts].tobytes(),
+            self.offsets[ends].tobytes(),
+            self._left(ends).tobytes(),
+            self.offsets[links].tobytes(),
+            quote,
+        )
+
+    def _left(self, ends: Ints) -> Ints:
+        size = len(self.codes)
+        here, goals = np.arange(size + 1, dtype=np.int32), np.full(size + 1, size + FAR, np.int32)
+        goals[ends] = ends
+        left = np.minimum.accumulate(goals[::-1])[::-1] - here
+        if self._detours.texts:
+            firsts, returns = self.firsts[self._count :], self.separators[self._count :]
+            beyond = (returns + left[self._detours.joins]).repeat(returns - firsts + 1)
+            left[firsts[0] : size] = beyond - here[firsts[0] : size]
+        by_character = np.minimum(left, FAR).astype(np.uint8)
+        by_byte = by_character[1:].repeat(self._sizes)
+        by_byte[self.offsets[:-1]] = by_character[:-1]
+        return by_byte

@@ -1,0 +1,109 @@
+"""Take the typography out of a text, and keep the way back to its offsets.
+
+Only what changes no value is folded: white space, ligatures, curly quotes, the composition of
+accents, and hyphens that break a word. So x² stays apart from x2.
+"""
+
+import re
+import unicodedata
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gadserve.quoting.characters import BLANK, HYPHENS, INVISIBLE, LINE_END, WORD, pattern
+
+Offsets = NDArray[np.int32]
+
+BREAK = "\u00ad"  # In a folded text: a hyphen at a line's end, which the word may own or not.
+_PLAIN = {
+    **{ligature: unicodedata.normalize("NFKC", ligature) for ligature in "ﬀﬁﬂﬃﬄﬅﬆĲĳ…"},
+    **dict.fromkeys("'‘’‚‛", "'"),
+    **dict.fromkeys('"“”„‟', '"'),
+    **dict.fromkeys("\u2010\u2011\u2212", "-"),
+}
+_TRANSLATION = str.maketrans(_PLAIN | dict.fromkeys("\u00ad\u200b\u2060\ufeff", ""))
+_WAYS_TO_WRITE = {BREAK: ("", "-", "- "), "'": ("'", "’", "‘"), '"': ('"', "“", "”")}
+_ACCENT = r"[\P{NFC_QC=Y}\P{ccc=0}]"
+# A site is a stretch of text that can be written in more than one way.
+_SITE = pattern(rf"""(
+    (?<={WORD}) [{HYPHENS}\u00ad] {LINE_END} (?: \d | (?=\p{{L}}) )
+  | [{BLANK}]{{2,}} | [[{BLANK}]--\x20]
+  | [^{BLANK}\0]? (?: [{INVISIBLE}]*+ {_ACCENT} ){{1,30}}
+  | [{"".join(_PLAIN)}]
+)""")
+# The same sites, found several times as fast.
+_ASCII_SITE = re.compile(
+    r"""([-\s'"](?:(?<=\w-)[ \t\f\v]*+[\r\n][ \t-\r]*+(?:\d|(?=[A-Za-z]))"""
+    r"""|(?<=\s)\s+|(?<![- ])))"""
+)
+_BROKEN = pattern(rf"[{HYPHENS}\u00ad] {LINE_END} (\d?)")
+_SYMBOL = re.compile(r"(?<=\w)- (?=\w)|.", re.S)
+_HYPHEN_PATTERNS = {"-": f"[-{BREAK}]", "- ": f"(?:- ?|{BREAK})", BREAK: f"(?:- ?|{BREAK})?"}
+
+
+def _plain(site: str) -> str:
+    if broken := _BROKEN.fullmatch(site):
+        return f"-{broken[1]}" if broken[1] else BREAK  # 10-20 is never 1020.
+    visible = site.translate(_TRANSLATION)
+    return " " if visible.isspace() else unicodedata.normalize("NFC", visible)
+
+
+def other_spellings(site: str) -> list[str]:
+    """Return what a quote may have in the place of a site."""
+    plain = _plain(site)
+    return [way for way in _WAYS_TO_WRITE.get(plain, (plain,)) if way != site]
+
+
+def _edges(pieces: list[str]) -> Offsets:
+    edges = np.zeros(len(pieces) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, pieces), np.int32, len(pieces)), out=edges[1:])
+    return edges
+
+
+class Folded:
+    """The original is cut into pieces, of which every second one is a site."""
+
+    def __init__(self, original: str) -> None:
+        pieces = (_ASCII_SITE if original.isascii() else _SITE).split(original)
+        self.sites: list[str] = pieces[1::2]
+        self._edges = _edges(pieces)
+        self.site_starts, self.site_ends = self._edges[1:-1:2], self._edges[2:-1:2]
+        plain = {site: _plain(site) for site in set(self.sites)}
+        pieces[1::2] = map(plain.__getitem__, self.sites)
+        self._folded_edges = _edges(pieces)
+        self.text = "".join(pieces)
+
+    @cached_property
+    def starts(self) -> Offsets:
+        """For each folded character, where what it came from starts in the original."""
+        is_site = np.arange(len(self._edges) - 1) % 2 == 1
+        sizes = np.diff(self._folded_edges)
+        within_piece = np.arange(len(self.text), dtype=np.int32)
+        within_piece -= self._folded_edges[:-1].repeat(sizes)
+        within_piece[is_site.repeat(sizes)] = 0
+        return self._edges[:-1].repeat(sizes) + within_piece
+
+    @cached_property
+    def ends(self) -> Offsets:
+        """For each folded character, where what it came from ends in the original."""
+        ends = self.starts + 1
+        firsts, pasts = self._folded_edges[1:-1:2], self._folded_edges[2:-1:2]
+        written = pasts > firsts
+        ends[pasts[written] - 1] = self.site_ends[written]
+        return ends
+
+
+def fold(text: str) -> str:
+    return Folded(text).text.strip()
+
+
+def finder(quote: str, breaks: bool) -> re.Pattern[str]:
+    """Return the pattern of a folded quote in a folded text, which may have `breaks`."""
+    symbols, parts = _SYMBOL.findall(quote), []
+    for symbol, following in pairwise([*symbols, BREAK]):
+        parts.append(_HYPHEN_PATTERNS.get(symbol) or re.escape(symbol))
+        if breaks and symbol not in _HYPHEN_PATTERNS and following not in _HYPHEN_PATTERNS:
+            parts.append(f"{BREAK}?")
+    return re.compile("".join(parts))
