@@ -130,7 +130,7 @@ def written_under_the_mask(rng, index, name):
 @pytest.mark.parametrize("match", ["whitespace", "exact"])
 def test_whatever_the_mask_lets_through_the_checker_passes(match):
     rng, check = random.Random(0), Quote({"of": "texts", "match": match})
-    for _ in range(500):
+    for _ in range(1000):
         texts = {name: random_text(rng) for name in "ab"}
         index, name = SpanIndex(check.spans(Sources({"texts": texts}))), rng.choice("ab")
         alone = Sources({"texts": texts[name]})
@@ -144,7 +144,9 @@ def test_ascii_is_folded_as_any_other_text():
         assert Folded(text).sites == Folded(text + "\0五").sites
 
 
-@pytest.mark.parametrize("unit", [PAGE, "a\n", "\u0301", " ", "-", "\u00ad", "1,"])
+@pytest.mark.parametrize(
+    "unit", [PAGE, "a\n", "\u0301", " ", "-", "\u00ad", "1,"], ids=lambda u: u[:5]
+)
 def test_a_long_source_takes_linear_time_and_room(unit):
     text, began = unit * (200_000 // len(unit)), time.process_time()
     built = spans.of_passages({"p": text}, None, exact=False)

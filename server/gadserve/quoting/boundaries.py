@@ -26,8 +26,8 @@ _JOINT = pattern(rf"""
       | (?<=\d[eE]) \+ (?=\d)
       | (?<=[nN]) {_APOSTROPHE} (?=[tT]\b)             # can't
       | (?<=\b[oO]) {_APOSTROPHE} (?={WORD})           # O'Brien
-      | (?<![{BLANK}]) [{INVISIBLE}]++ (?=\p{{M}})
-      | \u200d (?=\p{{Extended_Pictographic}})
+      | (?<=[^{BLANK}\0]) [{INVISIBLE}]++ (?=\p{{M}})
+      | (?<=[^{BLANK}\0]) \u200d (?=\p{{Extended_Pictographic}})
     )
   | (?P<tail> (?<={_ELIDED}) {_APOSTROPHE} (?=(?i:[aeiouyhàâéèêîô])) | (?<=\d) \p{{No}}++ )
   | (?P<head>

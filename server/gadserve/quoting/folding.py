@@ -28,8 +28,8 @@ _WAYS_TO_WRITE = {BREAK: ("", "-", "- "), "'": ("'", "’", "‘"), '"': ('"', "
 _ACCENT = r"[\P{NFC_QC=Y}\P{ccc=0}]"
 # A site is a stretch of text that can be written in more than one way.
 _SITE = pattern(rf"""(
-    (?<={WORD}) [{HYPHENS}\u00ad] {LINE_END} (?: \d | (?=\p{{L}}) )
-  | [{BLANK}]{{2,}} | [[{BLANK}]--\x20]
+    (?<={WORD}) [{HYPHENS}\u00ad] {LINE_END} (?={WORD}) (?: \d | (?=\p{{L}}) )
+  | (?! \u00ad {LINE_END} ) [{BLANK}]{{2,}} | [[{BLANK}]--\x20]
   | [^{BLANK}\0]? (?: [{INVISIBLE}]*+ {_ACCENT} ){{1,30}}
   | [{"".join(_PLAIN)}]
 )""")
@@ -39,7 +39,7 @@ _ASCII_SITE = re.compile(
     r"""|(?<=\s)\s+|(?<![- ])))"""
 )
 _BROKEN = pattern(rf"[{HYPHENS}\u00ad] {LINE_END} (\d?)")
-_SYMBOL = re.compile(r"(?<=\w)- (?=\w)|.", re.S)
+_SYMBOL = pattern(r"(?s) (?<=\w) -\x20 (?=\w) | .")
 _HYPHEN_PATTERNS = {"-": f"[-{BREAK}]", "- ": f"(?:- ?|{BREAK})", BREAK: f"(?:- ?|{BREAK})?"}
 
 
