@@ -1,0 +1,1 @@
+"""What the model meant, and whether the value returned stands for it."""
