@@ -13,6 +13,7 @@ from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
 from gadserve.quoting.folding import fold
 from gadserve.quoting.passages import Passages
+from gadserve.quoting.snapping import Snap, Snapper
 
 _ROLES = {"messages.user": "user", "messages.tool": "tool"}
 _SHORT_SOURCE = 20_000  # Characters. A longer one is prepared on a thread.
@@ -76,6 +77,16 @@ class Quote(Check):
                 mentions[mention] = self._findings(value, sources)
             found[value] = next(mentions[mention])
         return [found[value] for value in values]
+
+    def nearest(self, meant: str, named: str | None, sources: Sources) -> Snap | None:
+        """Return the span that the model meant by a text, from any passage. It may take a while.
+
+        The passage `named` wins where several are about as good.
+        """
+        if (key := ("snapper", self.of)) not in sources.prepared:
+            sources.prepared[key] = Snapper(self._texts(sources))
+        snap: Snap | None = sources.prepared[key].nearest(meant, named)
+        return snap and snap._replace(source=self.passages(sources)[str(snap.source)][0])
 
     def _mention(self, value: Value) -> tuple[str, str]:
         """Return what is equal for two values that quote the same words of the same passages."""
