@@ -15,8 +15,8 @@ from gadserve.checks.member import In
 from gadserve.checks.quote import Quote
 from gadserve.checks.rule import Rule
 from gadserve.checks.total import Sum
-from gadserve.constraint.json.lower import site, types_of
-from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
+from gadserve.constraint.json.lower import site
+from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub, types_of
 from gadserve.constraint.json.sorting import Sorted, sort_keywords, where
 from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gadserve.checks.plan import CheckPlan
-from gadserve.constraint.json.lower import types_of
-from gadserve.constraint.json.schema import Schema
+from gadserve.constraint.json.schema import Schema, types_of
 
 _REASONING = re.compile("reason|explan|rationale|think|thought|analysis|steps", re.IGNORECASE)
 _GROUNDING = ("quote", "in", "lookup")

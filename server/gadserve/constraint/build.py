@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ from gadserve.constraint.expand import rule_lengths
 from gadserve.constraint.imported import Untrackable, read_rules
 from gadserve.constraint.json.diagnosis import limit_work, unsatisfiable
 from gadserve.constraint.json.lower import Lowering
+from gadserve.constraint.json.relax import Relaxed
 from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
@@ -146,11 +148,22 @@ def _parse(spec: Spec) -> _Parsed:
     )
 
 
-def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:
+def _masked(spec: Spec, source: Any) -> Schema:
+    """Return the schema that the mask is to hold a document to."""
     if not isinstance(source, dict | bool):
         raise InvalidConstraint("The schema at # must be a JSON object.")
     schema = Schema(source)
     limit_work(schema)
+    return Relaxed(schema) if spec.relaxed else schema
+
+
+def _for_xgrammar(spec: Spec, source: Any) -> Any:
+    """Return a schema that XGrammar lowers itself."""
+    return _masked(spec, source).root if spec.relaxed else source
+
+
+def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:
+    schema = _masked(spec, source)
     lowering = Lowering(schema, grammar, document, spec.compact, spec.closed)
     # Tool arguments are an object even where the schema forgets to say so.
     implied = spec.tools and (source is True or (source and "type" not in source))
@@ -175,10 +188,11 @@ def _tracked(parsed: xgr.Grammar, grammar: ex.Grammar) -> ex.Grammar | None:
 def _parse_tag(spec: Spec, grammar: ex.Grammar) -> _Parsed:
     """Our own rules stand in for the tag's schemas. The tracker finds their places by markers."""
     roots = [_lower(spec, source, grammar, i) for i, source in enumerate(spec.schemas())]
+    rewrite = partial(_for_xgrammar, spec)
 
     def tag_of(ebnfs: list[str]) -> xgr.Grammar:
         formats = ({"type": "grammar", "grammar": ebnf} for ebnf in ebnfs)
-        return xgr.Grammar.from_structural_tag(spec.tag_with(lambda _: next(formats)))
+        return xgr.Grammar.from_structural_tag(spec.tag_with(lambda _: next(formats), rewrite))
 
     ebnfs = [to_ebnf(grammar, root) for root in roots]
     markers = [f"\ue000{root}" for root in roots]
@@ -188,7 +202,8 @@ def _parse_tag(spec: Spec, grammar: ex.Grammar) -> _Parsed:
                 "A structural tag cannot mix a json_schema with token formats, max_tokens or "
                 "max_chars. Remove one or the other."
             )
-        return _Parsed(xgr.Grammar.from_structural_tag(spec.source), None)
+        tag = spec.tag_with(lambda s: {"type": "json_schema", "json_schema": rewrite(s)}, rewrite)
+        return _Parsed(xgr.Grammar.from_structural_tag(tag), None)
     documents: dict[ex.Expr, ex.Expr] = {
         ex.lit(marker): ex.seq(
             ex.Mark(ex.Flag.BEGIN.value, i), ex.Ref(root), ex.Mark(ex.Flag.END.value, i)

@@ -23,6 +23,7 @@ class Spec(Struct, frozen=True):
     closed: bool = False  # No undeclared keys where a schema is silent on them.
     tools: bool = False  # The documents are tool calls, which vLLM's parser finds.
     tracked: bool = True
+    relaxed: bool = False  # Each value of a schema is held to its type alone.
 
     def key(self) -> str:
         try:
@@ -49,8 +50,13 @@ class Spec(Struct, frozen=True):
             self.tag_with(lambda schema: found.append(schema))
         return found
 
-    def tag_with(self, replace: Callable[[Any], Any]) -> Any:
-        """Return the structural tag with each of its JSON Schemas replaced by another format."""
+    def tag_with(
+        self, replace: Callable[[Any], Any], rewrite: Callable[[Any], Any] = lambda schema: schema
+    ) -> Any:
+        """Return the structural tag with each of its JSON Schemas replaced by another format.
+
+        One in another style than `json` stays for XGrammar to lower, as `rewrite` returns it.
+        """
 
         def rewritten(part: Any) -> Any:
             if isinstance(part, list):
@@ -63,7 +69,7 @@ class Spec(Struct, frozen=True):
                 return replace(part["json_schema"])
             if not self.tools and '"x-check"' in json.dumps(part):
                 raise InvalidConstraint("x-check in a structural tag needs the `json` style.")
-            return part
+            return part | {"json_schema": rewrite(part["json_schema"])}
 
         tag = self.parsed()
         if isinstance(tag, dict) and "structures" in tag:

@@ -12,11 +12,16 @@ from gadserve import limits
 from gadserve.constraint import expr as ex
 from gadserve.constraint.json.numbers import exact, number
 from gadserve.constraint.json.patterns import FORMATS, Pattern
-from gadserve.constraint.json.schema import Schema, Sub, item_schemas, subschemas_at
+from gadserve.constraint.json.schema import (
+    Parts,
+    Schema,
+    Sub,
+    item_schemas,
+    subschemas_at,
+    types_of,
+)
 from gadserve.errors import LimitExceeded
 
-Parts = list[dict[str, Any]]
-TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _MOST_BRANCHES = 256
 _INDENT = ex.Indent(limits.WHITESPACE)
 # One line break at most: small models otherwise fill the whole allowance with them.
@@ -27,15 +32,6 @@ _ANY_BLANKS = ex.Repeat(ex.chars(" \t\r\n"))
 _ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
 _LARGE_ENUM = 200
 _LONG_SEQUENCE = 32
-
-
-def types_of(parts: Parts) -> set[str]:
-    types = set(TYPES)
-    for part in parts:
-        named = part.get("type", TYPES)
-        allowed = {named} if isinstance(named, str) else set(named)
-        types &= allowed | {"integer"} if "number" in allowed else allowed
-    return types
 
 
 class Lowering:
@@ -105,7 +101,9 @@ class Lowering:
         if "boolean" in types:
             yield from self._literals([True, False])
         if "integer" in types:
-            yield ex.Loosely(number(parts, "number" not in types, self._grammar.rules), _ANY_NUMBER)
+            digits = max(map(self._schema.digits, parts), default=limits.DIGITS)
+            numbers = number(parts, "number" not in types, digits, self._grammar.rules)
+            yield ex.Loosely(numbers, _ANY_NUMBER)
         if "string" in types:
             yield ex.seq(self._string(parts), ex.KEY)
         if "array" in types:

@@ -8,10 +8,9 @@ from gadserve.constraint import expr as ex
 
 _DIGIT = ex.Chars(((48, 57),))
 _NONZERO = ex.Chars(((49, 57),))
-_FRACTION = ex.Repeat(ex.seq(ex.lit("."), ex.Repeat(_DIGIT, 1, limits.DIGITS)), 0, 1)
-_MANTISSA = ex.seq(_NONZERO, _FRACTION)
 _EXPONENT = ex.seq(ex.Repeat(ex.lit("0"), 0, 1), _NONZERO, ex.Repeat(_DIGIT, 0, 1))
 _LARGEST_MODULUS = 100
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
 class _Bound(NamedTuple):
@@ -35,12 +34,28 @@ def _bound(parts: list[dict[str, Any]], keyword: str, sign: int) -> _Bound | Non
     return max(bounds, default=None)
 
 
-def number(parts: list[dict[str, Any]], integer: bool, rules: dict[str, ex.Expr]) -> ex.Expr:
-    """Match the numbers that all the parts allow. New rules go into `rules`."""
+def digits_within(sub: dict[str, Any]) -> int:
+    """Return the most digits on one side of the point that the subschema's numbers are given."""
+    named = [*(sub.get(word) for word in (*_BOUNDS, "multipleOf", "const")), *sub.get("enum", ())]
+    numbers = [exact(each) for each in named if type(each) in (int, float)]
+    places = [place for each in numbers if each.is_finite() for place in _digits(each)]
+    if not numbers:
+        return limits.DIGITS
+    # Where one bound is missing, `_Magnitudes` puts it beyond the other.
+    return max([limits.DIGITS + 1, *(abs(place) + 3 for place in places)])
+
+
+def number(
+    parts: list[dict[str, Any]], integer: bool, digits: int, rules: dict[str, ex.Expr]
+) -> ex.Expr:
+    """Match the numbers that all the parts allow. New rules go into `rules`.
+
+    `digits` limits each side of the point where nothing else does.
+    """
     low, negated_high = _bound(parts, "minimum", 1), _bound(parts, "maximum", -1)
     step = next((exact(part["multipleOf"]) for part in parts if "multipleOf" in part), None)
     if not (low or negated_high or step):
-        return _any_number(integer)
+        return _any_number(integer, digits)
     zero = _Bound(Decimal(0), False)
     signs = []
     for sign, floor, ceiling in (("", low, negated_high), ("-", negated_high, low)):
@@ -51,17 +66,21 @@ def number(parts: list[dict[str, Any]], integer: bool, rules: dict[str, ex.Expr]
             # Powers of ten are allowed where every one of them is within the bounds.
             if not (integer or step or floor.value) and (top is None or top.value >= 1):
                 power = ex.lit("-") if top else ex.Repeat(ex.chars("+-"), 0, 1)
-                forms.append(ex.seq(_MANTISSA, ex.chars("eE"), power, _EXPONENT))
+                mantissa = ex.seq(_NONZERO, _fraction(limits.DIGITS))
+                forms.append(ex.seq(mantissa, ex.chars("eE"), power, _EXPONENT))
             signs.append(ex.seq(ex.lit(sign), ex.alt(*forms)))
     bounded = low and negated_high
     return ex.alt(*signs) if bounded else ex.seq(ex.OPEN, ex.alt(*signs), ex.OPEN)
 
 
-def _any_number(integer: bool) -> ex.Expr:
-    digits = ex.Repeat(_DIGIT, 0, limits.DIGITS - 1)
-    whole = ex.alt(ex.lit("0"), ex.seq(_NONZERO, digits))
+def _fraction(digits: int) -> ex.Expr:
+    return ex.Repeat(ex.seq(ex.lit("."), ex.Repeat(_DIGIT, 1, digits)), 0, 1)
+
+
+def _any_number(integer: bool, digits: int) -> ex.Expr:
+    whole = ex.alt(ex.lit("0"), ex.seq(_NONZERO, ex.Repeat(_DIGIT, 0, digits - 1)))
     power = ex.seq(ex.chars("eE"), ex.Repeat(ex.chars("+-"), 0, 1), ex.Repeat(_DIGIT, 1, 3))
-    tail = () if integer else (_FRACTION, ex.Repeat(power, 0, 1))
+    tail = () if integer else (_fraction(digits), ex.Repeat(power, 0, 1))
     return ex.seq(ex.OPEN, ex.Repeat(ex.lit("-"), 0, 1), whole, *tail, ex.OPEN)
 
 

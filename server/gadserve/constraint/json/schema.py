@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -16,6 +16,8 @@ from gadserve import limits
 from gadserve.errors import InvalidConstraint, LimitExceeded
 
 Sub = dict[str, Any] | bool
+Parts = list[dict[str, Any]]  # Subschemas that all apply to one value.
+TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
 _BASE = "https://schema.invalid/root"
 _DRAFTS: dict[str, tuple[Any, int, Any]] = {
@@ -39,6 +41,32 @@ _APPLICATORS = {*IN_PLACE, *_MAPS, *_BELOW, *_BELOW_OBJECT}
 
 def pointer(path: Iterable[str | int]) -> str:
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def types_of(parts: Parts) -> set[str]:
+    types = set(TYPES)
+    for part in parts:
+        named = part.get("type", TYPES)
+        allowed = {named} if isinstance(named, str) else set(named)
+        types &= allowed | {"integer"} if "number" in allowed else allowed
+    return types
+
+
+def map_children(sub: dict[str, Any], change: Callable[[str, Sub], Sub]) -> dict[str, Any]:
+    """Return a copy in which `change` has replaced each subschema, given with its keyword."""
+
+    def changed(keyword: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(keyword, item) for item in value]
+        return change(keyword, value) if isinstance(value, dict | bool) else value
+
+    copy = dict(sub)
+    for keyword, value in sub.items():
+        if keyword in _MAPS and isinstance(value, dict):
+            copy[keyword] = {name: changed(keyword, child) for name, child in value.items()}
+        elif keyword in _APPLICATORS:
+            copy[keyword] = changed(keyword, value)
+    return copy
 
 
 def item_schemas(part: dict[str, Any]) -> tuple[list[Sub], Sub]:
@@ -79,7 +107,12 @@ class Schema:
         self.subschemas = self._resolve()
 
     def pointer(self, sub: Sub) -> str:
+        """Return where the subschema stands in what the caller wrote."""
         return self._pointers.get(id(sub), "")
+
+    def digits(self, sub: dict[str, Any]) -> int:
+        """Return how many digits a number without bounds may have on each side of its point."""
+        return limits.DIGITS
 
     def targets(self, sub: dict[str, Any]) -> list[Sub]:
         """Return the schemas that `sub` refers to."""
@@ -127,7 +160,7 @@ class Schema:
 
     def _validator(self, sub: Sub) -> Any:
         if id(sub) not in self._validators:
-            alone = {"$ref": f"{_BASE}#{quote(self.pointer(sub))}"}
+            alone = {"$ref": f"{_BASE}#{quote(self._pointers.get(id(sub), ''))}"}
             build = _DRAFTS[self.draft][0]
             try:
                 self._validators[id(sub)] = build(alone, registry=self._registry, **_OPTIONS)

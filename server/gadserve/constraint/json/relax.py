@@ -1,0 +1,103 @@
+"""Rewrite a schema so that values are held to their types alone. The structure stays as it is."""
+
+from enum import Enum, auto
+from typing import Any
+
+from gadserve.constraint.json.numbers import digits_within
+from gadserve.constraint.json.schema import Schema, Sub, map_children, types_of
+
+VALUE_KEYWORDS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("pattern", "format", "minLength", "maxLength"),
+    *("minItems", "maxItems", "uniqueItems", "enum", "const"),
+)
+# These put a question to a value or a key. To relax them would change its answer.
+_TESTS = ("not", "if", "contains", "propertyNames")
+# Every reference is written anew, so what named a target goes.
+_NAMING = {
+    *("$schema", "$id", "id", "$anchor", "$defs", "definitions"),
+    *("$dynamicAnchor", "$dynamicRef", "$recursiveAnchor", "$recursiveRef"),
+}
+_SCALARS = {type(None): "null", bool: "boolean", int: "number", float: "number", str: "string"}
+
+
+class _Mode(Enum):
+    STRICT = auto()
+    RELAXED = auto()
+
+
+class Relaxed(Schema):
+    """A schema without its value keywords. Its pointers are those of the original."""
+
+    def __init__(self, original: Schema) -> None:
+        self._original = original
+        self._copies: dict[tuple[int, _Mode], dict[str, Any]] = {}
+        self._origins: dict[int, dict[str, Any]] = {}
+        self._names: dict[tuple[int, _Mode], str] = {}
+        self._referred: list[tuple[Sub, _Mode]] = []
+        root = self._copy(original.root, _Mode.RELAXED)
+        # The list grows while it is read.
+        definitions = {f"d{i}": self._copy(*each) for i, each in enumerate(self._referred)}
+        if isinstance(root, dict):
+            root = root | {"$schema": original.draft}
+            root |= {"$defs": definitions} if definitions else {}
+        super().__init__(root)
+
+    def pointer(self, sub: Sub) -> str:
+        return self._original.pointer(self._origin(sub))
+
+    def digits(self, sub: dict[str, Any]) -> int:
+        origin = self._origin(sub)
+        return digits_within(origin) if isinstance(origin, dict) else super().digits(sub)
+
+    def _origin(self, sub: Sub) -> Sub:
+        return self._origins.get(id(sub), self._original.root if sub is self.root else True)
+
+    def _copy(self, sub: Sub, mode: _Mode) -> Sub:
+        if isinstance(sub, bool):
+            return sub
+        if (key := (id(sub), mode)) not in self._copies:
+            copy = self._copies[key] = self._rewritten(sub, mode)
+            self._origins[id(copy)] = sub
+        return self._copies[key]
+
+    def _rewritten(self, sub: dict[str, Any], mode: _Mode) -> dict[str, Any]:
+        void = self._original.overridden(sub)
+        own = {} if void else {word: value for word, value in sub.items() if word not in _NAMING}
+        copy = map_children(
+            own, lambda word, child: self._copy(child, _Mode.STRICT if word in _TESTS else mode)
+        )
+        for target in self._original.targets(sub):
+            copy["$ref"] = self._reference(target, mode)
+        return _with_overlap(_by_type(copy)) if mode is _Mode.RELAXED else copy
+
+    def _reference(self, target: Sub, mode: _Mode) -> str:
+        """A target has a copy for each mode, so one that is shared stays strict where it must."""
+        if (key := (id(target), mode)) not in self._names:
+            self._names[key] = f"#/$defs/d{len(self._referred)}"
+            self._referred.append((target, mode))
+        return self._names[key]
+
+
+def _by_type(sub: dict[str, Any]) -> dict[str, Any]:
+    kept = {word: value for word, value in sub.items() if word not in VALUE_KEYWORDS}
+    types = {"number" if name == "integer" else name for name in types_of([sub])}
+    if "const" in sub or "enum" in sub:
+        options = [sub["const"]] if "const" in sub else sub["enum"]
+        kinds = {_SCALARS.get(type(option)) for option in options}
+        if None in kinds or not kinds & types:  # Objects and arrays among them are structure.
+            kept |= {word: sub[word] for word in ("enum", "const") if word in sub}
+        else:
+            types &= kinds
+    elif "type" not in sub:
+        return kept
+    return kept | {"type": sorted(types) if len(types) > 1 else types.pop()}
+
+
+def _with_overlap(sub: dict[str, Any]) -> dict[str, Any]:
+    """Branches that their values told apart now overlap, so `oneOf` becomes `anyOf`."""
+    if "oneOf" in sub:
+        if "anyOf" in sub:
+            sub["allOf"] = [*sub.get("allOf", ()), {"anyOf": sub["anyOf"]}]
+        sub["anyOf"] = sub.pop("oneOf")
+    return sub
