@@ -2,6 +2,9 @@
 
 import random
 
+from gadserve.checks.base import Sources
+from gadserve.checks.gate import JsonReview
+from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.build import Builder
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
@@ -64,6 +67,15 @@ def random_schema(rng, depth=2):
 
 def masker(spec):
     return Masker(BUILDER.build(spec).program, VOCABULARY)
+
+
+def admitted(spec, *texts):
+    encoded = [text if isinstance(text, bytes) else text.encode() for text in texts]
+    return [passes for _, passes in BUILDER.admits(BUILDER.build(spec).program, {}, encoded)]
+
+
+async def reviewed(schema, text):
+    return await JsonReview(CheckPlan(schema, tool=False), Sources())(text.encode(), final=True)
 
 
 def masked_texts(spec, seed, count=8):

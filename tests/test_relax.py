@@ -6,13 +6,8 @@ import random
 import pytest
 from gadserve.constraint.spec import Spec
 
-from tests.schema_cases import BUILDER, masked_texts, random_schema
+from tests.schema_cases import admitted, masked_texts, random_schema
 from tests.toy import closed, schema_spec
-
-
-def admitted(spec, *texts):
-    encoded = [text if isinstance(text, bytes) else text.encode() for text in texts]
-    return [passes for _, passes in BUILDER.admits(BUILDER.build(spec).program, {}, encoded)]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,7 +1,7 @@
 """Judge a JSON document: parse it, validate it, run its checks, and drop what may be dropped."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from gadserve.checks.base import Check, Finding, Sources, holder, is_number
 from gadserve.checks.plan import CheckPlan
@@ -36,7 +36,7 @@ class JsonReview:
         return self._last[1]
 
     async def _whole(self, text: bytes) -> Outcome:
-        outcome, schema = Outcome(), self._plan.schema
+        outcome, schema = Outcome(), self._plan.enforced
         try:
             parse(text[self._start :])
         except ValueError as fault:
@@ -99,14 +99,7 @@ class JsonReview:
             )
             await asyncio.sleep(0)
         for depth in reversed(range(max((len(due.scope.branches) for due in dues), default=0))):
-            deep = [(d.scope.branches[depth], f) for d, f in found if len(d.scope.branches) > depth]
-            failing = {branch for branch, finding in deep if finding.fault}
-            excused = {
-                (group, index, count)
-                for group, index, count in failing
-                if any((group, other, count) not in failing for other in range(count))
-            }
-            found = [(d, f) for d, f in found if not excused.intersection(d.scope.branches)]
+            found = _best_branches(found, depth)
         return found
 
     def _sort(self, findings: list[tuple[Due, Finding]], outcome: Outcome) -> None:
@@ -127,6 +120,21 @@ class JsonReview:
                 outcome.failures.append(
                     Failure(_violation(due, finding), earliest(due.check, value), dead, fatal)
                 )
+
+
+def _best_branches(found: list[tuple[Due, Finding]], depth: int) -> list[tuple[Due, Finding]]:
+    """Leave out each branch at this depth that has a sibling with a lesser fault, or none."""
+    gravity: Counter[tuple[object, int, int]] = Counter()
+    for due, finding in found:
+        if finding.fault and len(due.scope.branches) > depth:
+            branch = due.scope.branches[depth]
+            gravity[branch] = max(gravity[branch], 1 if due.scope.report else 2)
+    excused = {
+        (group, index, count)
+        for (group, index, count), own in gravity.items()
+        if any(gravity[group, other, count] < own for other in range(count))
+    }
+    return [(due, f) for due, f in found if not excused.intersection(due.scope.branches)]
 
 
 def _read(due: Due) -> list[Value]:

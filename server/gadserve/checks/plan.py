@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from gadserve.checks import custom
 from gadserve.checks.base import Check, Sources
 from gadserve.checks.equals import Equals
+from gadserve.checks.keyword import keyword_checks
 from gadserve.checks.language import Program
 from gadserve.checks.lookup import Lookup
 from gadserve.checks.member import In
@@ -16,6 +17,7 @@ from gadserve.checks.quote import Quote
 from gadserve.checks.rule import Rule
 from gadserve.checks.total import Sum
 from gadserve.constraint.json.lower import site
+from gadserve.constraint.json.relax import enforced, reports
 from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub, types_of
 from gadserve.constraint.json.sorting import Sorted, sort_keywords, where
 from gadserve.constraint.spans import Spans
@@ -65,9 +67,18 @@ class CheckPlan:
         self._checked = [sub for sub in subs if "x-check" in sub]
         self.attached = {id(sub): self._read(sub) for sub in self._checked}
         self._refuse_unfollowed()
+        self.enforced = enforced(self.schema)
+        reported = self.schema.reachable(filter(reports, self._checked))
+        # What `report` takes out of the mask. A shared subschema is still enforced elsewhere.
+        self.keywords = {
+            id(sub): list(keyword_checks(sub, self.schema.draft))
+            for sub in reported
+            if not self.schema.overridden(sub)
+        }
+        self._watched = [*self._checked, *(sub for sub in reported if self.keywords.get(id(sub)))]
         loose = [sub for sub in subs if any(where(word, sub) == "checker" for word in sub)]
         self.loose = set(map(id, loose))  # The mask may let a violation of these through.
-        self.relevant = self._above([*loose, *self._checked])
+        self.relevant = self._above([*loose, *self._watched])
         self.drops = any(map(self.dropping, self._checked))
         self.reads_root = any(check.reads_root for _, _, check in self.checks())
         self.steered = self._steered()
@@ -81,6 +92,20 @@ class CheckPlan:
     def early(self) -> bool:
         """Whether a value may fail before the document ends, though the mask let it through."""
         return bool(self.loose) or any((id(s), n) not in self.steered for s, n, _ in self.checks())
+
+    def fault(self, sub: Sub, data: Any, report: bool) -> tuple[list[str | int], str] | None:
+        """Return where and how a value breaks what is enforced of a subschema, if it does."""
+        return self.enforced.fault(self.enforced.counterpart(sub, report), data)
+
+    def fitting(self, options: list[Sub], data: Any, report: bool) -> list[Sub]:
+        """Return the alternatives that a value fits, or else those it fits but for a report."""
+        whole = [option for option in options if self.schema.accepts(option, data)]
+        enforced = self.enforced
+        return whole or [
+            option
+            for option in options
+            if enforced.accepts(enforced.counterpart(option, report), data)
+        ]
 
     def dropping(self, sub: Sub) -> bool:
         return id(sub) in self.attached and self.attached[id(sub)].policy.on_fail == "drop"

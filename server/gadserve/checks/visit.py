@@ -98,7 +98,7 @@ class Visit:
             if len(fitting) > 1 and any(id(option) in self.plan.relevant for option in fitting):
                 self._wait(value.start)
             return [(fitting[0], scope)] if len(fitting) == 1 else []
-        fitting = [option for option in options if self.plan.schema.accepts(option, value.data)]
+        fitting = self.plan.fitting(options, value.data, scope.report)
         if options and not fitting and not self.final:
             self.faults.append((value, "It fits none of the alternatives."))
         return [
@@ -135,12 +135,19 @@ class Visit:
         if value.end is None:
             if id(part) in self.plan.loose or (attached and attached.checks and not scope.report):
                 self._wait(value.start)
-            if part.get("uniqueItems") is True and isinstance(value.data, list):
+            if (
+                part.get("uniqueItems") is True
+                and isinstance(value.data, list)
+                and not scope.report
+            ):
                 self._unique(value)
             return
         early = id(part) in self.plan.loose and not self.final
-        if early and (fault := self.plan.schema.fault(part, value.data)):
+        if early and (fault := self.plan.fault(part, value.data, scope.report)):
             self.faults.append((value.at(fault[0]), fault[1]))
+        if self.final and scope.report:
+            keywords = self.plan.keywords.get(id(part), ())
+            self.due += [Due("schema", check, value, scope, False) for check in keywords]
         for name, check in attached.checks.items() if attached and value.data is not None else ():
             if self.final or self._ready(check, value, scope):
                 self.due.append(

@@ -1,5 +1,6 @@
 """Compile a constraint. This may hang or crash, so the server runs it in the sandbox."""
 
+import json
 import math
 import re
 import time
@@ -17,7 +18,7 @@ from gadserve.constraint.expand import rule_lengths
 from gadserve.constraint.imported import Untrackable, read_rules
 from gadserve.constraint.json.diagnosis import limit_work, unsatisfiable
 from gadserve.constraint.json.lower import Lowering
-from gadserve.constraint.json.relax import Relaxed
+from gadserve.constraint.json.relax import Relaxed, enforced
 from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
@@ -154,12 +155,13 @@ def _masked(spec: Spec, source: Any) -> Schema:
         raise InvalidConstraint("The schema at # must be a JSON object.")
     schema = Schema(source)
     limit_work(schema)
-    return Relaxed(schema) if spec.relaxed else schema
+    return Relaxed(schema, everywhere=True) if spec.relaxed else enforced(schema)
 
 
 def _for_xgrammar(spec: Spec, source: Any) -> Any:
     """Return a schema that XGrammar lowers itself."""
-    return _masked(spec, source).root if spec.relaxed else source
+    rewritten = spec.relaxed or '"x-check"' in json.dumps(source)
+    return _masked(spec, source).root if rewritten else source
 
 
 def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:

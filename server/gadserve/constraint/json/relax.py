@@ -23,19 +23,34 @@ _SCALARS = {type(None): "null", bool: "boolean", int: "number", float: "number",
 
 class _Mode(Enum):
     STRICT = auto()
+    UNTIL_MARKED = auto()  # Strict, down to a subschema marked `report`.
     RELAXED = auto()
 
 
-class Relaxed(Schema):
-    """A schema without its value keywords. Its pointers are those of the original."""
+def reports(sub: Sub) -> bool:
+    """Whether the subschema is marked `on_fail: report`."""
+    policy = sub.get("x-check") if isinstance(sub, dict) else None
+    return isinstance(policy, dict) and policy.get("on_fail") == "report"
 
-    def __init__(self, original: Schema) -> None:
-        self._original = original
+
+def enforced(schema: Schema) -> Schema:
+    """Return what an answer must fit: the schema, less the value keywords that it only reports."""
+    return Relaxed(schema, everywhere=False) if any(map(reports, schema.subschemas)) else schema
+
+
+class Relaxed(Schema):
+    """A schema without value keywords: everywhere, or at and below each subschema that reports.
+
+    Its pointers are those of the original.
+    """
+
+    def __init__(self, original: Schema, *, everywhere: bool) -> None:
+        self._original, self._everywhere = original, everywhere
         self._copies: dict[tuple[int, _Mode], dict[str, Any]] = {}
         self._origins: dict[int, dict[str, Any]] = {}
         self._names: dict[tuple[int, _Mode], str] = {}
         self._referred: list[tuple[Sub, _Mode]] = []
-        root = self._copy(original.root, _Mode.RELAXED)
+        root = self._copy(original.root, _Mode.RELAXED if everywhere else _Mode.UNTIL_MARKED)
         # The list grows while it is read.
         definitions = {f"d{i}": self._copy(*each) for i, each in enumerate(self._referred)}
         if isinstance(root, dict):
@@ -50,12 +65,18 @@ class Relaxed(Schema):
         origin = self._origin(sub)
         return digits_within(origin) if isinstance(origin, dict) else super().digits(sub)
 
+    def counterpart(self, sub: Sub, reported: bool) -> Sub:
+        mode = _Mode.RELAXED if reported or reports(sub) else _Mode.UNTIL_MARKED
+        return self._copies.get((id(sub), mode), sub)
+
     def _origin(self, sub: Sub) -> Sub:
         return self._origins.get(id(sub), self._original.root if sub is self.root else True)
 
     def _copy(self, sub: Sub, mode: _Mode) -> Sub:
         if isinstance(sub, bool):
             return sub
+        if mode is _Mode.UNTIL_MARKED and reports(sub):
+            mode = _Mode.RELAXED
         if (key := (id(sub), mode)) not in self._copies:
             copy = self._copies[key] = self._rewritten(sub, mode)
             self._origins[id(copy)] = sub
@@ -69,7 +90,26 @@ class Relaxed(Schema):
         )
         for target in self._original.targets(sub):
             copy["$ref"] = self._reference(target, mode)
-        return _with_overlap(_by_type(copy)) if mode is _Mode.RELAXED else copy
+        if "oneOf" in copy and self._overlap(sub["oneOf"], mode):
+            _as_any_of(copy)
+            if not self._everywhere:
+                copy["allOf"] = [*copy.get("allOf", ()), self._at_most_one(sub)]
+        return _by_type(copy) if mode is _Mode.RELAXED else copy
+
+    def _overlap(self, options: list[Sub], mode: _Mode) -> bool:
+        """Whether branches that their values told apart may now fit the same value."""
+        if mode is _Mode.UNTIL_MARKED:
+            return any(map(reports, self._original.reachable(options)))
+        return mode is _Mode.RELAXED
+
+    def _at_most_one(self, sub: dict[str, Any]) -> Sub:
+        """Keep what `oneOf` forbids: that two of its branches fit as the caller wrote them."""
+        options = [self._copy(option, _Mode.STRICT) for option in sub["oneOf"]]
+        one = {"oneOf": options}
+        several = {"anyOf": options, "not": one}
+        rule = {"not": several}
+        self._origins |= dict.fromkeys(map(id, (one, several, rule)), sub)
+        return rule
 
     def _reference(self, target: Sub, mode: _Mode) -> str:
         """A target has a copy for each mode, so one that is shared stays strict where it must."""
@@ -94,10 +134,7 @@ def _by_type(sub: dict[str, Any]) -> dict[str, Any]:
     return kept | {"type": sorted(types) if len(types) > 1 else types.pop()}
 
 
-def _with_overlap(sub: dict[str, Any]) -> dict[str, Any]:
-    """Branches that their values told apart now overlap, so `oneOf` becomes `anyOf`."""
-    if "oneOf" in sub:
-        if "anyOf" in sub:
-            sub["allOf"] = [*sub.get("allOf", ()), {"anyOf": sub["anyOf"]}]
-        sub["anyOf"] = sub.pop("oneOf")
-    return sub
+def _as_any_of(sub: dict[str, Any]) -> None:
+    if "anyOf" in sub:
+        sub["allOf"] = [*sub.get("allOf", ()), {"anyOf": sub["anyOf"]}]
+    sub["anyOf"] = sub.pop("oneOf")

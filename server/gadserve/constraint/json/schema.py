@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -37,6 +37,7 @@ _MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _BELOW = ("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems")
 _BELOW_OBJECT = ("additionalProperties", "propertyNames", "unevaluatedProperties")
 _APPLICATORS = {*IN_PLACE, *_MAPS, *_BELOW, *_BELOW_OBJECT}
+_ANY_WAY = {*_APPLICATORS, "$ref"}
 
 
 def pointer(path: Iterable[str | int]) -> str:
@@ -133,17 +134,24 @@ class Schema:
                     if isinstance(child, dict | bool):
                         yield keyword, child
 
-    def in_place(self, subs: Iterable[Sub]) -> list[dict[str, Any]]:
+    def in_place(self, subs: Iterable[Sub]) -> Parts:
         """Return the subschemas, and all that they may apply to the same value."""
+        return self.reachable(subs, ("$ref", "allOf", "anyOf", "oneOf"))
+
+    def reachable(self, subs: Iterable[Sub], through: Container[str] = _ANY_WAY) -> Parts:
+        """Return the subschemas, and all that they lead to by these keywords."""
         found = {id(sub): sub for sub in subs if isinstance(sub, dict)}
         todo = list(found.values())
         for sub in todo:
             for keyword, child in self.children(sub):
-                applied = keyword in ("$ref", "allOf", "anyOf", "oneOf")
-                if applied and isinstance(child, dict) and id(child) not in found:
+                if keyword in through and isinstance(child, dict) and id(child) not in found:
                     found[id(child)] = child
                     todo.append(child)
         return todo
+
+    def counterpart(self, sub: Sub, reported: bool) -> Sub:
+        """Return what stands here for a subschema that the caller wrote, in or out of `report`."""
+        return sub
 
     def accepts(self, sub: Sub, value: Any) -> bool:
         return sub if isinstance(sub, bool) else bool(self._validator(sub).is_valid(value))

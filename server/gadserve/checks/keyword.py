@@ -1,0 +1,39 @@
+"""A schema's own value keyword as a check, where `on_fail: report` took it out of the mask."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from gadserve.checks.base import Check, Finding, Sources, is_number
+from gadserve.constraint.json.document import Value
+from gadserve.constraint.json.relax import VALUE_KEYWORDS
+from gadserve.constraint.json.schema import Schema, types_of
+
+
+class Keyword(Check):
+    """Its argument is a schema that holds the one keyword."""
+
+    def __init__(self, argument: dict[str, Any]) -> None:
+        self._source = argument
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema(self._source)
+
+    def find(self, value: Value, sources: Sources) -> Finding:
+        if "type" in self._source and not is_number(value.data):
+            return Finding()
+        fault = self._schema.fault(self._schema.root, value.data)
+        return Finding(fault and fault[1])
+
+
+def keyword_checks(sub: dict[str, Any], draft: str) -> Iterator[Keyword]:
+    """Yield a check for each thing that relaxing takes from the subschema."""
+    for word in filter(sub.__contains__, VALUE_KEYWORDS):
+        # In draft 4 an exclusive bound is a flag on the plain one.
+        flag = "exclusive" + word.title()
+        flags = {flag: sub[flag]} if isinstance(sub.get(flag), bool) else {}
+        if not (word.startswith("exclusive") and isinstance(sub[word], bool)):
+            yield Keyword({"$schema": draft, word: sub[word]} | flags)
+    if types_of([sub]) & {"integer", "number"} == {"integer"}:
+        yield Keyword({"$schema": draft, "type": "integer"})
