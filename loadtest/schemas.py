@@ -2,6 +2,7 @@
 
 With no `--url` it needs no model, and runs JSONSchemaBench and the JSON Schema Test Suite through
 the code behind `/v1/grammars/check`. With `--url` it counts the requests that end in a valid 200.
+Both leave objects open, as JSON Schema does.
 """
 
 import argparse
@@ -40,7 +41,7 @@ async def conformance(name: str, constraints: Constraints, verbose: bool) -> Non
         texts = [json.dumps(test["data"], ensure_ascii=False) for test in tests]
         try:
             began = time.perf_counter()
-            spec = Spec("json", json.dumps(group["schema"]))
+            spec = Spec("json", json.dumps(group["schema"]), closed=False)
             task = await Task.prepare(Ask(label=name), spec, constraints)
             seconds.append(time.perf_counter() - began)
             results = await judge_texts(task, texts, constraints.sandbox)
@@ -89,6 +90,7 @@ async def generation(args: argparse.Namespace) -> None:
                 "type": "json_schema",
                 "json_schema": {"name": "x", "schema": schema},
             },
+            "open_objects": True,
             "temperature": 0.7,
             "max_tokens": args.max_tokens,
         }

@@ -67,6 +67,16 @@ def test_lint_fails_on_a_fault(run_lint):
     assert (status, "#/properties/n" in out) == (1, True)
 
 
+def test_lint_closes_objects_unless_the_request_opens_them(run_lint):
+    schema = {"type": "object", "properties": {"a": {}}}
+    request = {"structured_outputs": {"json": schema}, "open_objects": True}
+    assert "would not write it" in run_lint(schema, accept=[{"z": 1}])[1]
+    assert "would not write it" not in run_lint(request, accept=[{"z": 1}])[1]
+    request["structured_outputs"]["disable_additional_properties"] = True
+    status, out = run_lint(request)
+    assert (status, "open_objects" in out) == (1, True)
+
+
 def test_the_picture_says_where_masking_went_wrong():
     drawn = picture({"card_a": 0.5, "card_b": 0.4, "cash": 0.1}, {"card_a": 0.2, "cash": 0.8})
     assert "Total variation: 0.70" in drawn

@@ -88,6 +88,8 @@ class Constraints:
         began = time.perf_counter()
         built = await self.sandbox.build(spec)  # First: it proves the schemas safe to load here.
         plans = [await self.plan(schema, spec.tools) for schema in spec.schemas()]
+        if built.loose:
+            plans = await asyncio.to_thread(list, map(CheckPlan.under, plans, built.loose))
         metrics.compile_seconds.labels(label).observe(time.perf_counter() - began)
         constraint = self._compiled[key] = Constraint(spec, key, built, plans)
         return constraint

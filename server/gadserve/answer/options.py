@@ -31,10 +31,20 @@ class Alignment(BaseModel, extra="forbid", strict=True):
     votes: int = Field(default=1, ge=1, le=limits.VOTES)
 
 
+def refuse_open_and_closed(open_objects: bool, disable_additional_properties: bool) -> None:
+    if open_objects and disable_additional_properties:
+        raise ApiError(
+            "open_objects cannot be used with disable_additional_properties, in the request or "
+            "the server's flags. Remove one.",
+            param="open_objects",
+        )
+
+
 class Options(BaseModel, strict=True):
     alignment: Alignment = Alignment()
     scratchpad: int = Field(default=0, ge=0, le=limits.SCRATCHPAD)
     describe: bool = False
+    open_objects: bool = False
     context: dict[str, Any] = {}
     language: LanguageSpec | None = None
     on_length: Literal["close", "error"] | None = None

@@ -17,7 +17,12 @@ class Result(TypedDict):
 
 
 def sorting(task: Task) -> list[Sorted]:
-    plans = task.tool_plans.values() or task.constraint.plans
+    lowered = task.constraint.plans
+    # A tool whose arguments we did not lower has only the checker to rely on.
+    plans = [
+        next((each for each in lowered if each.schema.root == plan.schema.root), plan)
+        for plan in task.tool_plans.values()
+    ] or lowered
     if plans:
         return [entry for plan in plans for entry in plan.sorting()]
     whole = [Sorted(path="", keyword=task.constraint.spec.kind, enforced="mask")]

@@ -27,13 +27,13 @@ class Keyword(Check):
         return Finding(fault and fault[1])
 
 
-def keyword_checks(sub: dict[str, Any], draft: str) -> Iterator[Keyword]:
-    """Yield a check for each thing that relaxing takes from the subschema."""
+def keyword_checks(sub: dict[str, Any], draft: str) -> Iterator[tuple[str, Keyword]]:
+    """Yield each keyword that relaxing takes from the subschema or widens, with its check."""
     for word in filter(sub.__contains__, VALUE_KEYWORDS):
         # In draft 4 an exclusive bound is a flag on the plain one.
         flag = "exclusive" + word.title()
         flags = {flag: sub[flag]} if isinstance(sub.get(flag), bool) else {}
         if not (word.startswith("exclusive") and isinstance(sub[word], bool)):
-            yield Keyword({"$schema": draft, word: sub[word]} | flags)
+            yield word, Keyword({"$schema": draft, word: sub[word]} | flags)
     if types_of([sub]) & {"integer", "number"} == {"integer"}:
-        yield Keyword({"$schema": draft, "type": "integer"})
+        yield "type", Keyword({"$schema": draft, "type": "integer"})

@@ -1,5 +1,6 @@
 """The checks of one schema, read once and shared by its requests."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
@@ -16,10 +17,11 @@ from gadserve.checks.member import In
 from gadserve.checks.quote import Quote
 from gadserve.checks.rule import Rule
 from gadserve.checks.total import Sum
+from gadserve.constraint.json.looseness import Loose, assertions
 from gadserve.constraint.json.lower import site
 from gadserve.constraint.json.relax import enforced, reports
 from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub, types_of
-from gadserve.constraint.json.sorting import Sorted, sort_keywords, where
+from gadserve.constraint.json.sorting import Sorted, sort_keywords
 from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
 
@@ -55,7 +57,10 @@ class Attached(NamedTuple):
 
 
 class CheckPlan:
-    """`tool` says that the schema is that of a tool's arguments."""
+    """`tool` says that the schema is that of a tool's arguments.
+
+    It trusts no mask until `under` hands it a lowering's report.
+    """
 
     def __init__(self, source: Sub, tool: bool) -> None:
         self.schema, self._tool = Schema(source), tool
@@ -71,18 +76,22 @@ class CheckPlan:
         reported = self.schema.reachable(filter(reports, self._checked))
         # What `report` takes out of the mask. A shared subschema is still enforced elsewhere.
         self.keywords = {
-            id(sub): list(keyword_checks(sub, self.schema.draft))
+            id(sub): dict(keyword_checks(sub, self.schema.draft))
             for sub in reported
             if not self.schema.overridden(sub)
         }
         self._watched = [*self._checked, *(sub for sub in reported if self.keywords.get(id(sub)))]
-        loose = [sub for sub in subs if any(where(word, sub) == "checker" for word in sub)]
-        self.loose = set(map(id, loose))  # The mask may let a violation of these through.
-        self.relevant = self._above([*loose, *self._watched])
+        self._sort(None)
         self.drops = any(map(self.dropping, self._checked))
         self.reads_root = any(check.reads_root for _, _, check in self.checks())
         self.steered = self._steered()
         self._reads: dict[int, frozenset[str] | None] | None = None
+
+    def under(self, loose: Loose) -> "CheckPlan":
+        """Return the plan for documents from a mask that left only these keywords loose."""
+        plan = copy.copy(self)
+        plan._sort(set(loose))
+        return plan
 
     def checks(self) -> Iterator[tuple[dict[str, Any], str, Check]]:
         for sub in self._checked:
@@ -130,7 +139,8 @@ class CheckPlan:
         }
 
     def sorting(self) -> list[Sorted]:
-        return list(sort_keywords(self.schema, self.steered))
+        reported = {(key, word) for key, checks in self.keywords.items() for word in checks}
+        return list(sort_keywords(self.schema, self._unheld | reported, self.steered))
 
     def reads(self, sub: Sub) -> frozenset[str] | None:
         """Return the siblings that the checks of a property may read. None is all of them."""
@@ -141,6 +151,18 @@ class CheckPlan:
                     known = self._reads.get(key, frozenset())
                     self._reads[key] = None if None in (known, check.reads) else known | check.reads  # type: ignore[operator]
         return self._reads.get(id(sub), frozenset())
+
+    def _sort(self, report: set[tuple[str, str]] | None) -> None:
+        schema = self.schema
+        self._unheld = {
+            (id(sub), word)
+            for sub in schema.subschemas
+            for word in assertions(schema, sub)
+            if report is None or (schema.pointer(sub), word) in report
+        }
+        self.loose = {key for key, _ in self._unheld}  # The mask may let these be violated.
+        loose = [sub for sub in schema.subschemas if id(sub) in self.loose]
+        self.relevant = self._above([*loose, *self._watched])
 
     def _read(self, sub: dict[str, Any]) -> Attached:
         name, given = "", sub["x-check"]

@@ -146,7 +146,7 @@ class Visit:
         if early and (fault := self.plan.fault(part, value.data, scope.report)):
             self.faults.append((value.at(fault[0]), fault[1]))
         if self.final and scope.report:
-            keywords = self.plan.keywords.get(id(part), ())
+            keywords = self.plan.keywords.get(id(part), {}).values()
             self.due += [Due("schema", check, value, scope, False) for check in keywords]
         for name, check in attached.checks.items() if attached and value.data is not None else ():
             if self.final or self._ready(check, value, scope):

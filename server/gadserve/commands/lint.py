@@ -7,6 +7,7 @@ from typing import Any
 
 from gadserve.answer import samples
 from gadserve.answer.constraints import Constraints
+from gadserve.answer.options import Defaults, Options, refuse_open_and_closed
 from gadserve.answer.task import Ask, Task
 from gadserve.checks.base import Sources
 from gadserve.commands.files import read_json, read_text
@@ -40,7 +41,7 @@ def lint(
             messages.setdefault(message.get("role", ""), []).append(message["content"])
     sources = Sources(named, messages, settings, open_tables(settings))
     documents = [(path, True) for path in accept] + [(path, False) for path in reject]
-    return asyncio.run(_lint(_specs(request), sources, documents))
+    return asyncio.run(_lint(request, sources, documents))
 
 
 def _is_request(given: Any) -> bool:
@@ -51,14 +52,21 @@ def _is_request(given: Any) -> bool:
 
 def _specs(request: dict[str, Any]) -> dict[str, Spec]:
     """Return each constraint of a chat request, under its name."""
+    closed = not Options.read(
+        {"open_objects": request.get("open_objects")}, Defaults()
+    ).open_objects
     try:
         specs = {
             tool["function"]["name"]: Spec(
-                "json", json.dumps(tool["function"].get("parameters", {})), closed=True, tools=True
+                "json",
+                json.dumps(tool["function"].get("parameters", {})),
+                closed=closed,
+                tools=True,
             )
             for tool in request.get("tools", ())
         }
         given = dict(request.get("structured_outputs") or {})
+        refuse_open_and_closed(not closed, bool(given.get("disable_additional_properties")))
         if form := request.get("response_format"):
             schema = (
                 form["json_schema"]["schema"]
@@ -72,19 +80,20 @@ def _specs(request: dict[str, Any]) -> dict[str, Spec]:
         raise ValueError(f"The request's constraint is malformed at {fault}.") from None
     for kind in ("json", "regex", "choice", "grammar", "structural_tag"):
         if (source := given.get(kind)) is not None:
-            specs[""] = Spec(kind, source if isinstance(source, str) else json.dumps(source))
+            text = source if isinstance(source, str) else json.dumps(source)
+            specs[""] = Spec(kind, text, closed=closed)
     if not specs:
         raise ValueError("The request has no constraint.")
     return specs
 
 
 async def _lint(
-    specs: dict[str, Spec], sources: Sources, documents: list[tuple[Path, bool]]
+    request: dict[str, Any], sources: Sources, documents: list[tuple[Path, bool]]
 ) -> int:
     constraints = Constraints(Sandbox(Vocabulary.of_bytes()))
     try:
         tasks = []
-        for name, spec in specs.items():
+        for name, spec in _specs(request).items():
             ask = Ask(sources=sources, label="lint")
             # Sorting needs no context, so only samples ask for one.
             task = Task(ask, await constraints.get(spec, ask.label), {}, {}, None)

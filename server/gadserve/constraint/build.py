@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from gadserve.constraint import expr as ex
 from gadserve.constraint.ebnf import to_ebnf
 from gadserve.constraint.expand import rule_lengths
 from gadserve.constraint.imported import Untrackable, read_rules
+from gadserve.constraint.json.closing import opened
 from gadserve.constraint.json.diagnosis import limit_work, unsatisfiable
+from gadserve.constraint.json.looseness import Loose
 from gadserve.constraint.json.lower import Lowering
 from gadserve.constraint.json.relax import Relaxed, enforced
 from gadserve.constraint.json.schema import Schema
@@ -36,7 +38,7 @@ _LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+: ")
 class _Parsed(NamedTuple):
     masked: xgr.Grammar
     tracked: ex.Grammar | None
-    loose: bool = False  # It holds a JSON Schema, which only the tracker follows exactly.
+    loose: Sequence[Loose] = ()  # For each JSON Schema, which only the tracker follows exactly.
 
 
 class Builder:
@@ -75,11 +77,13 @@ class Builder:
         program = Program(
             ebnf,
             grammar,
-            loose=loose,
+            loose=bool(loose),
             special=named if spec.kind in ("structural_tag", "grammar") else [],
             by_token=spec.tracked and not grammar,
         )
-        return Built(msgspec.msgpack.encode(program), fewest, slow)
+        return Built(
+            msgspec.msgpack.encode(program), fewest, slow, [] if spec.relaxed else [*loose]
+        )
 
     def admits(
         self, program: bytes, spans: Mapping[str, Spans], texts: list[bytes]
@@ -122,11 +126,11 @@ def _obeys_string_rules(masker: Masker, spans: Mapping[str, Spans], text: bytes)
 
 
 def _parse(spec: Spec) -> _Parsed:
-    grammar = ex.Grammar({})
+    grammar, loose = ex.Grammar({}), list[Loose]()
     if spec.kind == "structural_tag":
         return _parse_tag(spec, grammar)
     if spec.kind == "json":
-        grammar.root = _lower(spec, spec.parsed(), grammar, 0)
+        grammar.root = _lower(spec, spec.parsed(), grammar, loose)
     elif spec.kind == "choice":
         options = spec.parsed()
         if any("\0" in option for option in options):
@@ -144,9 +148,7 @@ def _parse(spec: Spec) -> _Parsed:
         return _Parsed(parsed, _tracked(parsed, grammar) if spec.tracked else None)
     if grammar.costs[grammar.root] == math.inf:
         raise Unsatisfiable("`choice` has no options. Give at least one.")
-    return _Parsed(
-        xgr.Grammar.from_ebnf(to_ebnf(grammar, grammar.root)), grammar, spec.kind == "json"
-    )
+    return _Parsed(xgr.Grammar.from_ebnf(to_ebnf(grammar, grammar.root)), grammar, loose)
 
 
 def _masked(spec: Spec, source: Any) -> Schema:
@@ -160,13 +162,16 @@ def _masked(spec: Spec, source: Any) -> Schema:
 
 def _for_xgrammar(spec: Spec, source: Any) -> Any:
     """Return a schema that XGrammar lowers itself."""
-    rewritten = spec.relaxed or '"x-check"' in json.dumps(source)
-    return _masked(spec, source).root if rewritten else source
-
-
-def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:
+    if spec.closed and not spec.relaxed and '"x-check"' not in json.dumps(source):
+        return source
     schema = _masked(spec, source)
-    lowering = Lowering(schema, grammar, document, spec.compact, spec.closed)
+    return schema.root if spec.closed else opened(schema)
+
+
+def _lower(spec: Spec, source: Any, grammar: ex.Grammar, loose: list[Loose]) -> str:
+    """Add the next document's rules to `grammar` and its report to `loose`. Return its root."""
+    schema = _masked(spec, source)
+    lowering = Lowering(schema, grammar, len(loose), spec.compact, spec.closed)
     # Tool arguments are an object even where the schema forgets to say so.
     implied = spec.tools and (source is True or (source and "type" not in source))
     root = lowering.run({"type": "object"}) if implied else lowering.run()
@@ -174,6 +179,7 @@ def _lower(spec: Spec, source: Any, grammar: ex.Grammar, document: int) -> str:
     grammar.costs |= rule_lengths(own)
     if grammar.costs[root] == math.inf:
         raise unsatisfiable(schema, lowering.sources, grammar.costs)
+    loose.append(lowering.loose())
     return root
 
 
@@ -189,7 +195,8 @@ def _tracked(parsed: xgr.Grammar, grammar: ex.Grammar) -> ex.Grammar | None:
 
 def _parse_tag(spec: Spec, grammar: ex.Grammar) -> _Parsed:
     """Our own rules stand in for the tag's schemas. The tracker finds their places by markers."""
-    roots = [_lower(spec, source, grammar, i) for i, source in enumerate(spec.schemas())]
+    loose: list[Loose] = []
+    roots = [_lower(spec, source, grammar, loose) for source in spec.schemas()]
     rewrite = partial(_for_xgrammar, spec)
 
     def tag_of(ebnfs: list[str]) -> xgr.Grammar:
@@ -216,4 +223,4 @@ def _parse_tag(spec: Spec, grammar: ex.Grammar) -> _Parsed:
     if roots:  # What stands around the documents is like their keys: every answer has it.
         grammar.rules["tag"], grammar.root = ex.seq(ex.KEY, ex.Ref(grammar.root)), "tag"
     grammar.costs = rule_lengths(grammar.rules)
-    return _Parsed(tag_of(ebnfs), grammar, bool(roots))
+    return _Parsed(tag_of(ebnfs), grammar, loose)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 from threading import Lock
 
@@ -90,18 +92,28 @@ def _utf8(low: int, high: int) -> Options:
 
 
 def _other(names: tuple[str, ...]) -> Options:
+    """While it could still be one of the names, a string has only the escapes that JSON needs."""
     rest = ex.Repeat(ex.CHARACTER)
     firsts = []
     for first, group in groupby(sorted(names), key=lambda name: name[:1]):
-        if first and first not in '"\\' and first >= " ":
+        if first:
             firsts.append((ord(first), ord(first)))
-            yield ex.lit(first), ex.Other(tuple(name[1:] for name in group))
+            yield ex.lit(_spelt(first)), ex.Other(tuple(name[1:] for name in group))
     # Apart, since most of these are the same at every letter of a name, and so are expanded once.
     for half in (0, 0x7F), (0x80, ex.LAST_CODE_POINT):
         yield ex.Chars(ex.subtract(ex.PLAIN.ranges, [*firsts, half])), rest
-    yield ex.ESCAPE, rest
+    yield _escapes(ex.subtract(ex.UNPRINTABLE, firsts)) if firsts else ex.ESCAPE, rest
     if "" not in names:
         yield ()
+
+
+def _spelt(character: str) -> str:
+    return json.dumps(character, ensure_ascii=False)[1:-1]
+
+
+@lru_cache(maxsize=64)
+def _escapes(ranges: ex.Ranges) -> ex.Expr:
+    return ex.literals(_spelt(chr(code)) for low, high in ranges for code in range(low, high + 1))
 
 
 def _spare(at: Progress) -> bool:

@@ -105,6 +105,9 @@ class Built(Struct):
     program: bytes  # An encoded Program. The gateway passes it on unread.
     fewest_tokens: int
     slow: bool  # Compiling it should give way to the model.
+    # For each of `Spec.schemas`, the (pointer, keyword) pairs whose violations may pass the mask.
+    # Empty where no such thing is known of them.
+    loose: list[list[tuple[str, str]]] = []
 
 
 class Job(Struct):

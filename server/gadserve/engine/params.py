@@ -6,6 +6,7 @@ from typing import Any
 from vllm.config import VllmConfig
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
+from gadserve.answer.options import refuse_open_and_closed
 from gadserve.answer.task import Ask
 from gadserve.constraint.spec import Kind, Spec
 from gadserve.errors import ApiError, InvalidConstraint
@@ -44,10 +45,12 @@ def spec_of(given: StructuredOutputsParams | None, ask: Ask, config: VllmConfig)
         )
     switches: list[Any] = [config.structured_outputs_config, *([given] if given else [])]
     compact = any(each.disable_any_whitespace for each in switches)
+    forbidden = any(each.disable_additional_properties for each in switches)
+    refuse_open_and_closed(ask.options.open_objects, forbidden)
     return Spec(
         *source_of(given),
         compact=compact or bool(given and given.whitespace_pattern == ""),
-        closed=bool(ask.tools) or any(each.disable_additional_properties for each in switches),
+        closed=not ask.options.open_objects,
         tools=bool(ask.tools),
         # A language's positions rarely repeat, so it is tracked only where the guard needs it.
         tracked=not ask.language or ask.options.on_length == "close",

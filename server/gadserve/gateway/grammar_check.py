@@ -26,6 +26,7 @@ class GrammarCheckRequest(BaseModel, extra="allow"):
     tools: list[dict[str, Any]] | None = None
     context: dict[str, Any] | None = None
     language: dict[str, Any] | None = None
+    open_objects: bool | None = None
 
 
 @router.post("/v1/grammars/check", name="check_grammar", response_model=None)

@@ -35,6 +35,7 @@ FORMATS = {
     "uri": rf"[a-zA-Z][a-zA-Z\d+.-]*:{_URI}",
     "uri-reference": _URI,
 }
+EXACT_FORMATS = ("date", "uuid", "ipv4")
 
 _ALL: ex.Ranges = ((0, ex.LAST_CODE_POINT),)
 _WORD = ((48, 57), (65, 90), (95, 95), (97, 122))
@@ -53,19 +54,23 @@ _CATEGORIES = {
 _ANYTHING = ex.Repeat(ex.seq(ex.OPEN, ex.CHARACTER))
 _LONGEST_WIDE_REPEAT = 16  # Each count is a position with a mask over most of the vocabulary.
 _WIDE = 50
+_READ_OTHERWISE = re.compile(r"\\[<>]|\[[^\[\]]*\[")
+_ESCAPED_BRACKET = re.compile(r"\\[\\\[\]]")
 
 
 class Pattern:
     """`body` is None where nothing of the pattern could go in the mask."""
 
     def __init__(self, source: str) -> None:
-        self.exact = True
+        self.exact = False
         self.body: ex.Expr | None = None
         source = re.sub(r"\(\?<(?=[A-Za-z_])", "(?P<", source)
         try:
             with warnings.catch_warnings(action="error"):  # Such as POSIX classes.
                 tree = parser.parse(source)
             if not tree.state.flags & (re.IGNORECASE | re.MULTILINE):
+                self._dot = _ALL if tree.state.flags & re.DOTALL else ex.complement([(10, 10)])
+                self.exact = not (tree.state.flags & re.VERBOSE or _is_read_otherwise(source))
                 self.body = self._sequence(tree, True, True)
         except (re.error, Warning, NotImplementedError, OverflowError):
             pass
@@ -74,9 +79,12 @@ class Pattern:
     def _sequence(self, tree: Any, first: bool, last: bool) -> ex.Expr:
         """`first` and `last` say that the sequence stands at an end that is not yet anchored."""
         items = list(tree)
+        # An anchor within the pattern is passed over.
         while items and items[0] == (op.AT, op.AT_BEGINNING):
+            self.exact &= first
             items, first = items[1:], False
         while items and items[-1] == (op.AT, op.AT_END):
+            self.exact &= last
             items, last = items[:-1], False
         if not items:
             return _ANYTHING if first or last else ex.EMPTY
@@ -90,7 +98,7 @@ class Pattern:
     def _item(self, kind: Any, argument: Any, first: bool, last: bool) -> ex.Expr:
         if kind is op.BRANCH:
             return ex.alt(*(self._sequence(branch, first, last) for branch in argument[1]))
-        if kind is op.SUBPATTERN and not argument[1]:
+        if kind is op.SUBPATTERN and not (argument[1] or argument[2]):
             return self._sequence(argument[3], first, last)
         return ex.seq(*[_ANYTHING] * first, self._atom(kind, argument), *[_ANYTHING] * last)
 
@@ -105,7 +113,12 @@ class Pattern:
         if kind in (op.ASSERT, op.ASSERT_NOT, op.AT):
             self.exact = False
             return ex.EMPTY
-        return _encoded(_ranges(kind, argument))
+        return _encoded(self._dot if kind is op.ANY else _ranges(kind, argument))
+
+
+def _is_read_otherwise(source: str) -> bool:
+    """Python takes word edges and a class within a class for plain characters. Rust does not."""
+    return bool(_READ_OTHERWISE.search(_ESCAPED_BRACKET.sub("x", source)))
 
 
 def _is_wide(item: ex.Expr) -> bool:
@@ -120,8 +133,6 @@ def _ranges(kind: Any, argument: Any) -> ex.Ranges:
         return ex.complement([(argument, argument)])
     if kind is op.RANGE:
         return (argument,)
-    if kind is op.ANY:
-        return _ALL
     if kind is op.CATEGORY:
         return _CATEGORIES[argument]
     if kind is op.IN:

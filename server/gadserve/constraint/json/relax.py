@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import Any
 
 from gadserve.constraint.json.numbers import digits_within
-from gadserve.constraint.json.schema import Schema, Sub, map_children, types_of
+from gadserve.constraint.json.schema import Schema, Sub, kinds_of, map_children
 
 VALUE_KEYWORDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -18,7 +18,6 @@ _NAMING = {
     *("$schema", "$id", "id", "$anchor", "$defs", "definitions"),
     *("$dynamicAnchor", "$dynamicRef", "$recursiveAnchor", "$recursiveRef"),
 }
-_SCALARS = {type(None): "null", bool: "boolean", int: "number", float: "number", str: "string"}
 
 
 class _Mode(Enum):
@@ -58,19 +57,19 @@ class Relaxed(Schema):
             root |= {"$defs": definitions} if definitions else {}
         super().__init__(root)
 
+    def written(self, sub: dict[str, Any]) -> dict[str, Any]:
+        origin = self._original.root if sub is self.root else self._origins.get(id(sub))
+        return origin if isinstance(origin, dict) else sub
+
     def pointer(self, sub: Sub) -> str:
-        return self._original.pointer(self._origin(sub))
+        return self._original.pointer(self.written(sub)) if isinstance(sub, dict) else ""
 
     def digits(self, sub: dict[str, Any]) -> int:
-        origin = self._origin(sub)
-        return digits_within(origin) if isinstance(origin, dict) else super().digits(sub)
+        return digits_within(self.written(sub))
 
     def counterpart(self, sub: Sub, reported: bool) -> Sub:
         mode = _Mode.RELAXED if reported or reports(sub) else _Mode.UNTIL_MARKED
         return self._copies.get((id(sub), mode), sub)
-
-    def _origin(self, sub: Sub) -> Sub:
-        return self._origins.get(id(sub), self._original.root if sub is self.root else True)
 
     def _copy(self, sub: Sub, mode: _Mode) -> Sub:
         if isinstance(sub, bool):
@@ -121,17 +120,14 @@ class Relaxed(Schema):
 
 def _by_type(sub: dict[str, Any]) -> dict[str, Any]:
     kept = {word: value for word, value in sub.items() if word not in VALUE_KEYWORDS}
-    types = {"number" if name == "integer" else name for name in types_of([sub])}
-    if "const" in sub or "enum" in sub:
-        options = [sub["const"]] if "const" in sub else sub["enum"]
-        kinds = {_SCALARS.get(type(option)) for option in options}
-        if None in kinds or not kinds & types:  # Objects and arrays among them are structure.
-            kept |= {word: sub[word] for word in ("enum", "const") if word in sub}
-        else:
-            types &= kinds
-    elif "type" not in sub:
-        return kept
-    return kept | {"type": sorted(types) if len(types) > 1 else types.pop()}
+    listed = {word: sub[word] for word in ("enum", "const") if word in sub}
+    kinds = sorted(kinds_of([sub]))
+    # Objects and arrays among the options are structure.
+    if listed and (not kinds or "object" in kinds or "array" in kinds):
+        return kept | listed
+    if listed or "type" in sub:
+        kept["type"] = kinds if len(kinds) > 1 else kinds[0]
+    return kept
 
 
 def _as_any_of(sub: dict[str, Any]) -> None:

@@ -19,6 +19,10 @@ Sub = dict[str, Any] | bool
 Parts = list[dict[str, Any]]  # Subschemas that all apply to one value.
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
+_KINDS = {
+    type(None): "null", bool: "boolean", int: "number", float: "number",
+    str: "string", list: "array", dict: "object",
+}
 _BASE = "https://schema.invalid/root"
 _DRAFTS: dict[str, tuple[Any, int, Any]] = {
     "2020-12": (rs.Draft202012Validator, rs.Draft202012, jsonschema.DRAFT202012),
@@ -53,6 +57,20 @@ def types_of(parts: Parts) -> set[str]:
     return types
 
 
+def options_of(sub: dict[str, Any]) -> list[Any] | None:
+    """Return the values that a `const` or an `enum` lists."""
+    return [sub["const"]] if "const" in sub else sub.get("enum")
+
+
+def kinds_of(parts: Parts) -> set[str]:
+    """Return the types that a value may have, given its options too. Integers are numbers."""
+    kinds = {"number" if name == "integer" else name for name in types_of(parts)}
+    for options in map(options_of, parts):
+        if options is not None:
+            kinds &= {_KINDS[type(option)] for option in options}
+    return kinds
+
+
 def map_children(sub: dict[str, Any], change: Callable[[str, Sub], Sub]) -> dict[str, Any]:
     """Return a copy in which `change` has replaced each subschema, given with its keyword."""
 
@@ -84,8 +102,12 @@ def subschemas_at(part: dict[str, Any], key: str | int) -> list[Sub]:
         return [first[key] if key < len(first) else rest]
     own = [part["properties"][key]] if key in part.get("properties", ()) else []
     patterns = part.get("patternProperties", {})
-    own += [sub for pattern, sub in patterns.items() if _matcher(pattern).is_valid(key)]
+    own += [sub for pattern, sub in patterns.items() if matches(pattern, key)]
     return own or [part.get("additionalProperties", True)]
+
+
+def matches(pattern: str, text: str) -> bool:
+    return bool(_matcher(pattern).is_valid(text))
 
 
 @lru_cache(maxsize=256)
@@ -148,6 +170,10 @@ class Schema:
                     found[id(child)] = child
                     todo.append(child)
         return todo
+
+    def written(self, sub: dict[str, Any]) -> dict[str, Any]:
+        """Return the subschema as the caller wrote it."""
+        return sub
 
     def counterpart(self, sub: Sub, reported: bool) -> Sub:
         """Return what stands here for a subschema that the caller wrote, in or out of `report`."""
