@@ -22,8 +22,8 @@ NULL LIKE BETWEEN UNION WITH CASE WHEN THEN ELSE END EXISTS DESC a b t.a count( 
 @needs_data
 @dialects
 async def test_spider_gold_queries_pass_with_their_ddl(dialect):
-    cases = (await spider(dialect))[::3]
-    assert all(in_grammar(sql, query) for sql, query in cases)
+    cases = await spider(dialect)
+    assert all(in_grammar(sql, query) for sql, query in cases[::3])
     faults = [await sql.check(query, final=True) for sql, query in cases]
     # Spider has a JOIN without ON, which is not PostgreSQL.
     assert sum(map(bool, faults)) <= (dialect == "postgresql")

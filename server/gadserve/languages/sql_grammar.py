@@ -26,10 +26,11 @@ class Names:
     virtual: bool = False  # A table may take arguments, as SQLite's full-text tables do.
 
     def stray(self, text: str) -> int | None:
-        return None if ANY_COLUMN in self._words else stray_name(text, self._words)
+        return None if ANY_COLUMN in self.words else stray_name(text, self.words)
 
     @cached_property
-    def _words(self) -> set[str]:
+    def words(self) -> set[str]:
+        """The tables and columns, in lower case."""
         return {name.lower() for name in (*self.tables, *self.columns)}
 
 

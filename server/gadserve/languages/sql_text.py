@@ -10,6 +10,11 @@ _OPAQUE = re.compile(
     | (?<![\w$])\$(\w*)\$.*?(?:\$\1\$|\Z) | --[^\n]* | /\*.*?(?:\*/|\Z)""",
     re.DOTALL | re.VERBOSE,
 )
+_SQLITE_LEXEME = re.compile(
+    r"""(?:"[^"]*")+ | '[^']*'? | `[^`]*`? | \[[^\]]*\]? | --[^\n]* | /\*.*?(?:\*/|\Z)
+    | [\w$]+ | [<>=!]+ | \|\| | \S""",
+    re.DOTALL | re.VERBOSE,
+)
 _NAME = re.compile(r"[\w$.']+")
 # The opening of a derived table is one lexeme. So is a clause's word where it starts no clause.
 _LEXEME = re.compile(
@@ -77,6 +82,11 @@ def _sources_closed(code: str, place: int) -> int:
             # A word is known to end only by the character after it.
             return min(found.end() + word[-1].isalnum(), len(code))
     return len(code)
+
+
+def lexemes(text: str) -> list[re.Match[str]]:
+    """Return the words, signs, strings and quoted names of a SQLite query, but no comments."""
+    return [found for found in _SQLITE_LEXEME.finditer(text) if found[0][:2] not in ("--", "/*")]
 
 
 def _code(text: str) -> str:

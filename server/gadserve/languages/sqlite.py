@@ -4,12 +4,14 @@ import asyncio
 import re
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 from gadserve.config import Database
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable
 from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
 from gadserve.languages.sql_grammar import Names, sql_grammar
 from gadserve.languages.sql_text import column_fault, hopeless
+from gadserve.languages.sqlite_quotes import with_strict_names
 from gadserve.languages.sqlite_sandbox import build_image, guard_queries, scratch
 from gadserve.tables.sqlite import connect
 
@@ -66,6 +68,7 @@ class Sqlite:
         return Names({"main"}, relations.keys(), columns | {"rowid", "oid", "_rowid_"}, virtual)
 
     def _prepare(self, text: str) -> Fault | None:
+        strict = with_strict_names(text, self._names.words if self._names else ())
         try:
             # A view holds exactly one SELECT, and its names are not resolved until it is used.
             with closing(scratch(None)) as connection:
@@ -73,7 +76,7 @@ class Sqlite:
             if self._has_tables:
                 with closing(self._open()) as connection:
                     guard_queries(connection)
-                    connection.execute(f"EXPLAIN {text}")
+                    connection.execute(f"EXPLAIN {strict.text}")
         except MemoryError:
             return Fault("The query is too complex.", 0, len(text))
         except sqlite3.Error as error:
@@ -83,7 +86,10 @@ class Sqlite:
             message = str(error).replace("not allowed in views", "not allowed: write the values")
             places = _locate(message, text)
             if places and message.startswith(("no such column", "ambiguous column")):
-                return column_fault(message, text, places[0], places[-1])
+                fault = column_fault(message, text, places[0], places[-1])
+                return replace(
+                    fault, end=max(fault.end, *(strict.shown_by.get(p, 0) for p in places))
+                )
             return Fault(message, min(places, default=0), len(text))
         return None
 
