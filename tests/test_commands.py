@@ -77,6 +77,12 @@ def test_lint_closes_objects_unless_the_request_opens_them(run_lint):
     assert (status, "open_objects" in out) == (1, True)
 
 
+def test_a_check_that_can_never_hold_is_a_fault(run_lint):
+    schema = {"properties": {"total": {"x-check": {"sum": "$.prices[*]"}}}, "type": "object"}
+    status, out = run_lint(schema)
+    assert (status, "#/properties/total/x-check/sum" in out) == (1, True)
+
+
 def test_the_picture_says_where_masking_went_wrong():
     drawn = picture({"card_a": 0.5, "card_b": 0.4, "cash": 0.1}, {"card_a": 0.2, "cash": 0.8})
     assert "Total variation: 0.70" in drawn

@@ -88,8 +88,18 @@ class Constraints:
         began = time.perf_counter()
         built = await self.sandbox.build(spec)  # First: it proves the schemas safe to load here.
         plans = [await self.plan(schema, spec.tools) for schema in spec.schemas()]
-        if built.loose:
-            plans = await asyncio.to_thread(list, map(CheckPlan.under, plans, built.loose))
+        others = [await self.plan(s, True) for s in (spec.other_schemas() if spec.tools else ())]
+        if plans or others:
+            plans = await asyncio.to_thread(_fitted, plans, others, spec.closed, built)
         metrics.compile_seconds.labels(label).observe(time.perf_counter() - began)
         constraint = self._compiled[key] = Constraint(spec, key, built, plans)
         return constraint
+
+
+def _fitted(
+    plans: list[CheckPlan], others: list[CheckPlan], closed: bool, built: Built
+) -> list[CheckPlan]:
+    """Join the plans with their mask. `others` are those of the schemas that XGrammar lowered."""
+    for plan in [*plans, *others] if closed else ():
+        plan.refuse_hopeless(closed=True)
+    return list(map(CheckPlan.under, plans, built.loose)) or plans

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
+from gadserve.checks.shapes import Shape
 from gadserve.config import Config
 from gadserve.constraint.json.document import Value
+from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
 from gadserve.tables import Table
@@ -35,6 +37,21 @@ class Finding(NamedTuple):
     evidence: Sequence[Value] = ()  # The values that a repair could bend to make it pass.
 
 
+class Place(NamedTuple):
+    """Where a check stands: what its value, that value's `holder` and the document can be."""
+
+    value: Shape
+    holder: Shape
+    root: Shape
+
+    def lacks(self, *kinds: str) -> str | None:
+        """Say so if the value is never of these types."""
+        if self.value.kinds.intersection(kinds):
+            return None
+        found = " or ".join(sorted(self.value.kinds))
+        return f"it needs a {kinds[0]}, and the value's type is {found}"
+
+
 class Check:
     """One `x-check` key. The constructor takes its argument, and raises ValueError if it is bad."""
 
@@ -42,9 +59,14 @@ class Check:
     steers: ClassVar[bool] = False  # `spans` can put it in the mask.
     reads: frozenset[str] | None = frozenset()  # The siblings that it reads. None is all.
     reads_root = False
+    schema: Schema  # The whole of that in which it stands. Its plan sets it.
 
     def __init__(self, argument: Any) -> None:
         raise NotImplementedError
+
+    def flaw(self, place: Place) -> str | None:
+        """Say why no document could pass it here, if that is certain."""
+        return None
 
     async def prepare(self, sources: Sources) -> None:
         """Refuse a request that lacks what the check needs, before any token is spent."""

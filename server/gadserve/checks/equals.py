@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Sources, comparable, shown
+from gadserve.checks.amounts import Amounts, number_in
+from gadserve.checks.base import Check, Finding, Place, Sources, comparable, shown
 from gadserve.checks.paths import Path
 from gadserve.constraint.json.document import Value
 
@@ -12,13 +13,24 @@ class Equals(Check):
         self._path = Path(argument)
         self.reads = self._path.reads
 
+    def flaw(self, place: Place) -> str | None:
+        if not (kinds := self._path.shape(place.holder).kinds - {"null"}):
+            return f"the schema has nothing at {self._path.source}"
+        if not kinds & place.value.kinds:
+            return f"the value at {self._path.source} has another type"
+        return None
+
     def find(self, value: Value, sources: Sources) -> Finding:
         others, source = self._path.select(value), self._path.source
         if not others:
             return Finding(f"Nothing stands at {source}.")
-        unequal = [
-            other.data for other in others if comparable(other.data) != comparable(value.data)
-        ]
+        amounts = Amounts(self.schema)
+
+        def meaning(node: Value) -> Any:
+            return number_in(node.data) if node in amounts else comparable(node.data)
+
+        own = {comparable(value.data), meaning(value)}
+        unequal = [o.data for o in others if own.isdisjoint((comparable(o.data), meaning(o)))]
         fault = (
             f"{shown(value.data)} differs from {shown(unequal[0])} at {source}."
             if unequal

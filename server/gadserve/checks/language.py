@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Sources
+from gadserve.checks.base import Check, Finding, Place, Sources
 from gadserve.constraint.json.document import Value
 from gadserve.languages import LanguageSpec, resolve
 
@@ -11,6 +11,9 @@ from gadserve.languages import LanguageSpec, resolve
 class Program(Check):
     def __init__(self, argument: Any) -> None:
         self.spec = LanguageSpec.model_validate(argument)
+
+    def flaw(self, place: Place) -> str | None:
+        return place.lacks("string")
 
     async def prepare(self, sources: Sources) -> None:
         sources.prepared[self] = await resolve(self.spec, sources.config)

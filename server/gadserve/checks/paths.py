@@ -5,8 +5,11 @@ from itertools import islice
 from typing import Any
 
 import jsonpath_rfc9535 as jsonpath
+from jsonpath_rfc9535.segments import JSONPathRecursiveDescentSegment
+from jsonpath_rfc9535.selectors import IndexSelector, NameSelector, SliceSelector
 
 from gadserve.checks.base import holder, name_of, with_floats
+from gadserve.checks.shapes import Shape
 from gadserve.constraint.json.document import Value
 
 _LONGEST = 200
@@ -36,6 +39,14 @@ class Path:
         first = _FIRST_NAME.fullmatch(source)
         self.reads = frozenset([first[1] or first[2]]) if first else None
 
+    def shape(self, top: Shape) -> Shape:
+        """Return what the path can select from a holder of this shape."""
+        for segment in self._query.segments:
+            if isinstance(segment, JSONPathRecursiveDescentSegment):
+                top = top.with_descendants()
+            top = top.nothing().union([_selected(top, each) for each in segment.selectors])
+        return top
+
     def select(self, value: Value) -> list[Value]:
         top, found = holder(value), []
         data = top.data
@@ -51,3 +62,10 @@ class Path:
                 node = items[node][key] if isinstance(key, int) else node.children[key]
             found.append(node)
         return found
+
+
+def _selected(shape: Shape, selector: object) -> Shape:
+    if isinstance(selector, NameSelector):
+        return shape.at(selector.name)
+    by_index = isinstance(selector, IndexSelector | SliceSelector)
+    return shape.any_item() if by_index else shape.any_child()

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from gadserve.checks import custom
 from gadserve.checks.base import Check, Sources
 from gadserve.checks.equals import Equals
+from gadserve.checks.feasibility import refuse_hopeless
 from gadserve.checks.keyword import keyword_checks
 from gadserve.checks.language import Program
 from gadserve.checks.lookup import Lookup
@@ -72,6 +73,7 @@ class CheckPlan:
         self._checked = [sub for sub in subs if "x-check" in sub]
         self.attached = {id(sub): self._read(sub) for sub in self._checked}
         self._refuse_unfollowed()
+        self.refuse_hopeless(closed=False)
         self.enforced = enforced(self.schema)
         reported = self.schema.reachable(filter(reports, self._checked))
         # What `report` takes out of the mask. A shared subschema is still enforced elsewhere.
@@ -92,6 +94,11 @@ class CheckPlan:
         plan = copy.copy(self)
         plan._sort(set(loose))
         return plan
+
+    def refuse_hopeless(self, closed: bool) -> None:
+        """`closed` says that the mask writes no undeclared keys."""
+        if any(self.checks()):
+            refuse_hopeless(self.schema, self.checks(), self._above(self._checked), closed)
 
     def checks(self) -> Iterator[tuple[dict[str, Any], str, Check]]:
         for sub in self._checked:
@@ -186,6 +193,8 @@ class CheckPlan:
             at = f"#{self.schema.pointer(sub)}/x-check" + (f"/{name}" if name else "")
             reason = custom.explain(fault) if isinstance(fault, ValueError) else "it is too deep"
             raise InvalidConstraint(f"The check at {at} is malformed: {reason}.") from None
+        for check in checks.values():
+            check.schema = self.schema
         return Attached(policy, checks)
 
     def _above(self, subs: Iterable[dict[str, Any]], through: tuple[str, ...] = ()) -> set[int]:

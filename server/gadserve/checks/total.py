@@ -5,11 +5,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from gadserve.checks.base import Check, Finding, Sources, is_number, shown
+from gadserve.checks.amounts import number_in
+from gadserve.checks.base import Check, Finding, Place, Sources, shown
 from gadserve.checks.paths import Path
 from gadserve.constraint.json.document import Value
 
 _EXACT = Context(prec=2100, traps=[])  # Wider than any two numbers that the mask lets through.
+_NUMERIC = ("number", "string")  # A string may spell a decimal.
 
 
 class _Argument(BaseModel, extra="forbid"):
@@ -26,6 +28,13 @@ class Sum(Check):
         reads = [path.reads for path in self._paths]
         self.reads = None if None in reads else frozenset().union(*filter(None, reads))
 
+    def flaw(self, place: Place) -> str | None:
+        for path in self._paths:
+            terms = path.shape(place.holder)
+            if not (terms.kinds | terms.any_item().kinds).intersection(_NUMERIC):
+                return f"the schema has no number at {path.source}"
+        return place.lacks(*_NUMERIC)
+
     def find(self, value: Value, sources: Sources) -> Finding:
         terms = [
             (sign, term)
@@ -35,10 +44,11 @@ class Sum(Check):
             if term.data is not None and term is not value
         ]
         evidence = [value, *(term for _, term in terms)]
-        if strays := [term.data for term in evidence if not is_number(term.data)]:
+        numbers = {term: n for term in evidence if (n := number_in(term.data)) is not None}
+        if strays := [term.data for term in evidence if term not in numbers]:
             return Finding(f"{shown(strays[0])} is not a number.")
         with localcontext(_EXACT):
-            total = sum((sign * Decimal(term.data) for sign, term in terms), Decimal(0))
-            holds = abs(total - value.data) <= self._tolerance
+            total = sum((sign * numbers[term] for sign, term in terms), Decimal(0))
+            holds = abs(total - numbers[value]) <= self._tolerance
         fault = f"It is {shown(value.data)}, but the amounts add up to {shown(total)}."
         return Finding(None if holds else fault, evidence=evidence)

@@ -50,6 +50,13 @@ class Spec(Struct, frozen=True):
             self.tag_with(lambda schema: found.append(schema))
         return found
 
+    def other_schemas(self) -> list[Any]:
+        """Return the JSON Schemas of a tag that XGrammar lowers itself."""
+        found: list[Any] = []
+        if self.kind == "structural_tag":
+            self.tag_with(lambda _: None, found.append)
+        return found
+
     def tag_with(
         self, replace: Callable[[Any], Any], rewrite: Callable[[Any], Any] = lambda schema: schema
     ) -> Any:

@@ -20,8 +20,13 @@ Parts = list[dict[str, Any]]  # Subschemas that all apply to one value.
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
 _KINDS = {
-    type(None): "null", bool: "boolean", int: "number", float: "number",
-    str: "string", list: "array", dict: "object",
+    type(None): "null",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
 }
 _BASE = "https://schema.invalid/root"
 _DRAFTS: dict[str, tuple[Any, int, Any]] = {
