@@ -6,8 +6,9 @@ from typing import Any
 
 from gadserve.checks.base import Check, Finding, Sources, is_number
 from gadserve.constraint.json.document import Value
+from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.relax import VALUE_KEYWORDS
-from gadserve.constraint.json.schema import Schema, types_of
+from gadserve.constraint.json.schema import Schema
 
 
 class Keyword(Check):

@@ -3,38 +3,22 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from pydantic import BaseModel
-
-from gadserve.checks import custom
+from gadserve.checks.attached import read_checks
 from gadserve.checks.base import Check, Sources
-from gadserve.checks.equals import Equals
 from gadserve.checks.feasibility import refuse_hopeless
 from gadserve.checks.keyword import keyword_checks
-from gadserve.checks.language import Program
-from gadserve.checks.lookup import Lookup
 from gadserve.checks.member import In
-from gadserve.checks.quote import Quote
-from gadserve.checks.rule import Rule
-from gadserve.checks.total import Sum
+from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.looseness import Loose, assertions
 from gadserve.constraint.json.lower import site
 from gadserve.constraint.json.relax import enforced, reports
-from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub, types_of
+from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
 from gadserve.constraint.json.sorting import Sorted, sort_keywords
 from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
 
-_CHECKS: dict[str, type[Check]] = {
-    "quote": Quote,
-    "in": In,
-    "lookup": Lookup,
-    "equals": Equals,
-    "sum": Sum,
-    "rule": Rule,
-    "language": Program,
-}
 # Under these a subschema is tried, not applied, so a check there would have no clear meaning.
 _UNFOLLOWED = (
     "not",
@@ -45,16 +29,6 @@ _UNFOLLOWED = (
     "unevaluatedProperties",
 )
 _SAME_HOLDER = (*IN_PLACE, "$ref", "items", "prefixItems", "additionalItems")
-
-
-class Policy(BaseModel, frozen=True):
-    on_fail: Literal["drop", "report"] | None = None
-    enforce: Literal["steer", "verify"] | None = None
-
-
-class Attached(NamedTuple):
-    policy: Policy
-    checks: dict[str, Check]
 
 
 class CheckPlan:
@@ -71,7 +45,7 @@ class CheckPlan:
             for keyword, child in self.schema.children(sub):
                 self._parents[id(child)].append((keyword, sub))
         self._checked = [sub for sub in subs if "x-check" in sub]
-        self.attached = {id(sub): self._read(sub) for sub in self._checked}
+        self.attached = {id(sub): read_checks(self.schema, sub) for sub in self._checked}
         self._refuse_unfollowed()
         self.refuse_hopeless(closed=False)
         self.enforced = enforced(self.schema)
@@ -170,32 +144,6 @@ class CheckPlan:
         self.loose = {key for key, _ in self._unheld}  # The mask may let these be violated.
         loose = [sub for sub in schema.subschemas if id(sub) in self.loose]
         self.relevant = self._above([*loose, *self._watched])
-
-    def _read(self, sub: dict[str, Any]) -> Attached:
-        name, given = "", sub["x-check"]
-        try:
-            if not isinstance(given, dict):
-                raise ValueError("it must be an object")
-            policy = Policy.model_validate(given)
-            if policy.on_fail == "drop" and "array" not in types_of([sub]):
-                raise ValueError("`on_fail: drop` belongs on an array")
-            terms = {key: given[key] for key in ("sum", "minus", "tolerance") if key in given}
-            checks: dict[str, Check] = {}
-            for name, argument in given.items():
-                if name in _CHECKS:
-                    checks[name] = _CHECKS[name](terms if name == "sum" else argument)
-                elif name in custom.installed():
-                    checks[name] = custom.Custom(custom.installed()[name], argument)
-                elif name not in Policy.model_fields and not (name in terms and "sum" in terms):
-                    known = ", ".join([*_CHECKS, *custom.installed()])
-                    raise ValueError(f"there is no such check. Use one of {known}")
-        except (ValueError, RecursionError) as fault:
-            at = f"#{self.schema.pointer(sub)}/x-check" + (f"/{name}" if name else "")
-            reason = custom.explain(fault) if isinstance(fault, ValueError) else "it is too deep"
-            raise InvalidConstraint(f"The check at {at} is malformed: {reason}.") from None
-        for check in checks.values():
-            check.schema = self.schema
-        return Attached(policy, checks)
 
     def _above(self, subs: Iterable[dict[str, Any]], through: tuple[str, ...] = ()) -> set[int]:
         """Return the ids of the subschemas and of all that apply them."""

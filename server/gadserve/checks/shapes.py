@@ -8,14 +8,8 @@ from typing import Any
 
 from gadserve.constraint.json.branches import Branches
 from gadserve.constraint.json.closing import Closing, declared
-from gadserve.constraint.json.schema import (
-    Parts,
-    Schema,
-    Sub,
-    item_schemas,
-    kinds_of,
-    subschemas_at,
-)
+from gadserve.constraint.json.kinds import kinds_of
+from gadserve.constraint.json.schema import Parts, Schema, Sub, item_schemas, subschemas_at
 
 _MOST_ALTERNATIVES = 1_000
 _MOST_DESCENDANTS = 2_000

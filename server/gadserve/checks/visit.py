@@ -8,7 +8,8 @@ from typing import Any
 from gadserve.checks.base import Check, comparable, holder
 from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.json.document import Document, Value
-from gadserve.constraint.json.schema import Sub, subschemas_at, types_of
+from gadserve.constraint.json.kinds import types_of
+from gadserve.constraint.json.schema import Sub, subschemas_at
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gadserve.checks.plan import CheckPlan
-from gadserve.constraint.json.schema import Schema, types_of
+from gadserve.constraint.json.kinds import types_of
+from gadserve.constraint.json.schema import Schema
 
 _REASONING = re.compile("reason|explan|rationale|think|thought|analysis|steps", re.IGNORECASE)
 _GROUNDING = ("quote", "in", "lookup")

@@ -38,9 +38,8 @@ class Branches:
         if not self._schema.overridden(sub):
             yield "not", [] if sub.get("not") in (True, {}) else [[sub]]
             yield "allOf", self.of(sub.get("allOf", []), within)
-            splits: dict[str, list[list[Sub]]] = {
-                k: [[option] for option in sub[k]] for k in ("anyOf", "oneOf") if k in sub
-            }
+            words: list[str] = [word for word in ("anyOf", "oneOf") if word in sub]
+            splits = {word: [[option] for option in sub[word]] for word in words}
             if "if" in sub and "else" in sub and self._schema.draft not in ("draft-04", "draft-06"):
                 splits["if"] = [[sub["if"], sub.get("then", True)], [sub["else"]]]
             for word, split in splits.items():

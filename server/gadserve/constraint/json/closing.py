@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gadserve.constraint.json.branches import Branches
-from gadserve.constraint.json.schema import Parts, Schema, Sub, item_schemas, kinds_of, options_of
+from gadserve.constraint.json.kinds import kinds_of, options_of
+from gadserve.constraint.json.schema import Parts, Schema, Sub, item_schemas
 
 _ALWAYS = ("$ref", "allOf")
 _DEPENDENT = ("dependentRequired", "dependentSchemas", "dependencies")

@@ -10,18 +10,11 @@ from gadserve import limits
 from gadserve.constraint import expr as ex
 from gadserve.constraint.json.branches import Branches
 from gadserve.constraint.json.closing import Closing, item_hints, union_tags
+from gadserve.constraint.json.kinds import options_of, types_of
 from gadserve.constraint.json.layout import Layout, key_of
 from gadserve.constraint.json.looseness import Loose, Looseness
 from gadserve.constraint.json.numbers import number
-from gadserve.constraint.json.schema import (
-    Parts,
-    Schema,
-    Sub,
-    item_schemas,
-    options_of,
-    subschemas_at,
-    types_of,
-)
+from gadserve.constraint.json.schema import Parts, Schema, Sub, item_schemas, subschemas_at
 from gadserve.constraint.json.strings import extra_keys, string_body
 from gadserve.errors import LimitExceeded
 

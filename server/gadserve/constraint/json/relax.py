@@ -3,8 +3,9 @@
 from enum import Enum, auto
 from typing import Any
 
+from gadserve.constraint.json.kinds import kinds_of
 from gadserve.constraint.json.numbers import digits_within
-from gadserve.constraint.json.schema import Schema, Sub, kinds_of, map_children
+from gadserve.constraint.json.schema import Schema, Sub, map_children
 
 VALUE_KEYWORDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),

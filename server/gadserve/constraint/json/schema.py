@@ -17,17 +17,8 @@ from gadserve.errors import InvalidConstraint, LimitExceeded
 
 Sub = dict[str, Any] | bool
 Parts = list[dict[str, Any]]  # Subschemas that all apply to one value.
-TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
-_KINDS = {
-    type(None): "null",
-    bool: "boolean",
-    int: "number",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
+
 _BASE = "https://schema.invalid/root"
 _DRAFTS: dict[str, tuple[Any, int, Any]] = {
     "2020-12": (rs.Draft202012Validator, rs.Draft202012, jsonschema.DRAFT202012),
@@ -51,29 +42,6 @@ _ANY_WAY = {*_APPLICATORS, "$ref"}
 
 def pointer(path: Iterable[str | int]) -> str:
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
-
-
-def types_of(parts: Parts) -> set[str]:
-    types = set(TYPES)
-    for part in parts:
-        named = part.get("type", TYPES)
-        allowed = {named} if isinstance(named, str) else set(named)
-        types &= allowed | {"integer"} if "number" in allowed else allowed
-    return types
-
-
-def options_of(sub: dict[str, Any]) -> list[Any] | None:
-    """Return the values that a `const` or an `enum` lists."""
-    return [sub["const"]] if "const" in sub else sub.get("enum")
-
-
-def kinds_of(parts: Parts) -> set[str]:
-    """Return the types that a value may have, given its options too. Integers are numbers."""
-    kinds = {"number" if name == "integer" else name for name in types_of(parts)}
-    for options in map(options_of, parts):
-        if options is not None:
-            kinds &= {_KINDS[type(option)] for option in options}
-    return kinds
 
 
 def map_children(sub: dict[str, Any], change: Callable[[str, Sub], Sub]) -> dict[str, Any]:
