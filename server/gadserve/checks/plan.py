@@ -1,35 +1,24 @@
 """The checks of one schema, read once and shared by its requests."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from pydantic import BaseModel
-
-from gadserve.checks import custom
+from gadserve.checks.attached import read_checks
 from gadserve.checks.base import Check, Sources
-from gadserve.checks.equals import Equals
-from gadserve.checks.language import Program
-from gadserve.checks.lookup import Lookup
+from gadserve.checks.feasibility import refuse_hopeless
+from gadserve.checks.keyword import keyword_checks
 from gadserve.checks.member import In
-from gadserve.checks.quote import Quote
-from gadserve.checks.rule import Rule
-from gadserve.checks.total import Sum
-from gadserve.constraint.json.lower import site, types_of
+from gadserve.constraint.json.kinds import types_of
+from gadserve.constraint.json.looseness import Loose, assertions
+from gadserve.constraint.json.lower import site
+from gadserve.constraint.json.relax import enforced, reports
 from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
-from gadserve.constraint.json.sorting import Sorted, sort_keywords, where
+from gadserve.constraint.json.sorting import Sorted, sort_keywords
 from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
 
-_CHECKS: dict[str, type[Check]] = {
-    "quote": Quote,
-    "in": In,
-    "lookup": Lookup,
-    "equals": Equals,
-    "sum": Sum,
-    "rule": Rule,
-    "language": Program,
-}
 # Under these a subschema is tried, not applied, so a check there would have no clear meaning.
 _UNFOLLOWED = (
     "not",
@@ -42,18 +31,11 @@ _UNFOLLOWED = (
 _SAME_HOLDER = (*IN_PLACE, "$ref", "items", "prefixItems", "additionalItems")
 
 
-class Policy(BaseModel, frozen=True):
-    on_fail: Literal["drop", "report"] | None = None
-    enforce: Literal["steer", "verify"] | None = None
-
-
-class Attached(NamedTuple):
-    policy: Policy
-    checks: dict[str, Check]
-
-
 class CheckPlan:
-    """`tool` says that the schema is that of a tool's arguments."""
+    """`tool` says that the schema is that of a tool's arguments.
+
+    It trusts no mask until `under` hands it a lowering's report.
+    """
 
     def __init__(self, source: Sub, tool: bool) -> None:
         self.schema, self._tool = Schema(source), tool
@@ -63,15 +45,34 @@ class CheckPlan:
             for keyword, child in self.schema.children(sub):
                 self._parents[id(child)].append((keyword, sub))
         self._checked = [sub for sub in subs if "x-check" in sub]
-        self.attached = {id(sub): self._read(sub) for sub in self._checked}
+        self.attached = {id(sub): read_checks(self.schema, sub) for sub in self._checked}
         self._refuse_unfollowed()
-        loose = [sub for sub in subs if any(where(word, sub) == "checker" for word in sub)]
-        self.loose = set(map(id, loose))  # The mask may let a violation of these through.
-        self.relevant = self._above([*loose, *self._checked])
+        self.refuse_hopeless(closed=False)
+        self.enforced = enforced(self.schema)
+        reported = self.schema.reachable(filter(reports, self._checked))
+        # What `report` takes out of the mask. A shared subschema is still enforced elsewhere.
+        self.keywords = {
+            id(sub): dict(keyword_checks(sub, self.schema.draft))
+            for sub in reported
+            if not self.schema.overridden(sub)
+        }
+        self._watched = [*self._checked, *(sub for sub in reported if self.keywords.get(id(sub)))]
+        self._sort(None)
         self.drops = any(map(self.dropping, self._checked))
         self.reads_root = any(check.reads_root for _, _, check in self.checks())
         self.steered = self._steered()
         self._reads: dict[int, frozenset[str] | None] | None = None
+
+    def under(self, loose: Loose) -> "CheckPlan":
+        """Return the plan for documents from a mask that left only these keywords loose."""
+        plan = copy.copy(self)
+        plan._sort(set(loose))
+        return plan
+
+    def refuse_hopeless(self, closed: bool) -> None:
+        """`closed` says that the mask writes no undeclared keys."""
+        if any(self.checks()):
+            refuse_hopeless(self.schema, self.checks(), self._above(self._checked), closed)
 
     def checks(self) -> Iterator[tuple[dict[str, Any], str, Check]]:
         for sub in self._checked:
@@ -81,6 +82,20 @@ class CheckPlan:
     def early(self) -> bool:
         """Whether a value may fail before the document ends, though the mask let it through."""
         return bool(self.loose) or any((id(s), n) not in self.steered for s, n, _ in self.checks())
+
+    def fault(self, sub: Sub, data: Any, report: bool) -> tuple[list[str | int], str] | None:
+        """Return where and how a value breaks what is enforced of a subschema, if it does."""
+        return self.enforced.fault(self.enforced.counterpart(sub, report), data)
+
+    def fitting(self, options: list[Sub], data: Any, report: bool) -> list[Sub]:
+        """Return the alternatives that a value fits, or else those it fits but for a report."""
+        whole = [option for option in options if self.schema.accepts(option, data)]
+        enforced = self.enforced
+        return whole or [
+            option
+            for option in options
+            if enforced.accepts(enforced.counterpart(option, report), data)
+        ]
 
     def dropping(self, sub: Sub) -> bool:
         return id(sub) in self.attached and self.attached[id(sub)].policy.on_fail == "drop"
@@ -105,7 +120,8 @@ class CheckPlan:
         }
 
     def sorting(self) -> list[Sorted]:
-        return list(sort_keywords(self.schema, self.steered))
+        reported = {(key, word) for key, checks in self.keywords.items() for word in checks}
+        return list(sort_keywords(self.schema, self._unheld | reported, self.steered))
 
     def reads(self, sub: Sub) -> frozenset[str] | None:
         """Return the siblings that the checks of a property may read. None is all of them."""
@@ -117,29 +133,17 @@ class CheckPlan:
                     self._reads[key] = None if None in (known, check.reads) else known | check.reads  # type: ignore[operator]
         return self._reads.get(id(sub), frozenset())
 
-    def _read(self, sub: dict[str, Any]) -> Attached:
-        name, given = "", sub["x-check"]
-        try:
-            if not isinstance(given, dict):
-                raise ValueError("it must be an object")
-            policy = Policy.model_validate(given)
-            if policy.on_fail == "drop" and "array" not in types_of([sub]):
-                raise ValueError("`on_fail: drop` belongs on an array")
-            terms = {key: given[key] for key in ("sum", "minus", "tolerance") if key in given}
-            checks: dict[str, Check] = {}
-            for name, argument in given.items():
-                if name in _CHECKS:
-                    checks[name] = _CHECKS[name](terms if name == "sum" else argument)
-                elif name in custom.installed():
-                    checks[name] = custom.Custom(custom.installed()[name], argument)
-                elif name not in Policy.model_fields and not (name in terms and "sum" in terms):
-                    known = ", ".join([*_CHECKS, *custom.installed()])
-                    raise ValueError(f"there is no such check. Use one of {known}")
-        except (ValueError, RecursionError) as fault:
-            at = f"#{self.schema.pointer(sub)}/x-check" + (f"/{name}" if name else "")
-            reason = custom.explain(fault) if isinstance(fault, ValueError) else "it is too deep"
-            raise InvalidConstraint(f"The check at {at} is malformed: {reason}.") from None
-        return Attached(policy, checks)
+    def _sort(self, report: set[tuple[str, str]] | None) -> None:
+        schema = self.schema
+        self._unheld = {
+            (id(sub), word)
+            for sub in schema.subschemas
+            for word in assertions(schema, sub)
+            if report is None or (schema.pointer(sub), word) in report
+        }
+        self.loose = {key for key, _ in self._unheld}  # The mask may let these be violated.
+        loose = [sub for sub in schema.subschemas if id(sub) in self.loose]
+        self.relevant = self._above([*loose, *self._watched])
 
     def _above(self, subs: Iterable[dict[str, Any]], through: tuple[str, ...] = ()) -> set[int]:
         """Return the ids of the subschemas and of all that apply them."""

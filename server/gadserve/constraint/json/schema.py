@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -16,6 +16,8 @@ from gadserve import limits
 from gadserve.errors import InvalidConstraint, LimitExceeded
 
 Sub = dict[str, Any] | bool
+Parts = list[dict[str, Any]]  # Subschemas that all apply to one value.
+
 
 _BASE = "https://schema.invalid/root"
 _DRAFTS: dict[str, tuple[Any, int, Any]] = {
@@ -35,10 +37,28 @@ _MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _BELOW = ("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems")
 _BELOW_OBJECT = ("additionalProperties", "propertyNames", "unevaluatedProperties")
 _APPLICATORS = {*IN_PLACE, *_MAPS, *_BELOW, *_BELOW_OBJECT}
+_ANY_WAY = {*_APPLICATORS, "$ref"}
 
 
 def pointer(path: Iterable[str | int]) -> str:
     return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def map_children(sub: dict[str, Any], change: Callable[[str, Sub], Sub]) -> dict[str, Any]:
+    """Return a copy in which `change` has replaced each subschema, given with its keyword."""
+
+    def changed(keyword: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(keyword, item) for item in value]
+        return change(keyword, value) if isinstance(value, dict | bool) else value
+
+    copy = dict(sub)
+    for keyword, value in sub.items():
+        if keyword in _MAPS and isinstance(value, dict):
+            copy[keyword] = {name: changed(keyword, child) for name, child in value.items()}
+        elif keyword in _APPLICATORS:
+            copy[keyword] = changed(keyword, value)
+    return copy
 
 
 def item_schemas(part: dict[str, Any]) -> tuple[list[Sub], Sub]:
@@ -55,8 +75,12 @@ def subschemas_at(part: dict[str, Any], key: str | int) -> list[Sub]:
         return [first[key] if key < len(first) else rest]
     own = [part["properties"][key]] if key in part.get("properties", ()) else []
     patterns = part.get("patternProperties", {})
-    own += [sub for pattern, sub in patterns.items() if _matcher(pattern).is_valid(key)]
+    own += [sub for pattern, sub in patterns.items() if matches(pattern, key)]
     return own or [part.get("additionalProperties", True)]
+
+
+def matches(pattern: str, text: str) -> bool:
+    return bool(_matcher(pattern).is_valid(text))
 
 
 @lru_cache(maxsize=256)
@@ -79,7 +103,12 @@ class Schema:
         self.subschemas = self._resolve()
 
     def pointer(self, sub: Sub) -> str:
+        """Return where the subschema stands in what the caller wrote."""
         return self._pointers.get(id(sub), "")
+
+    def digits(self, sub: dict[str, Any]) -> int:
+        """Return how many digits a number without bounds may have on each side of its point."""
+        return limits.DIGITS
 
     def targets(self, sub: dict[str, Any]) -> list[Sub]:
         """Return the schemas that `sub` refers to."""
@@ -100,17 +129,28 @@ class Schema:
                     if isinstance(child, dict | bool):
                         yield keyword, child
 
-    def in_place(self, subs: Iterable[Sub]) -> list[dict[str, Any]]:
+    def in_place(self, subs: Iterable[Sub]) -> Parts:
         """Return the subschemas, and all that they may apply to the same value."""
+        return self.reachable(subs, ("$ref", "allOf", "anyOf", "oneOf"))
+
+    def reachable(self, subs: Iterable[Sub], through: Container[str] = _ANY_WAY) -> Parts:
+        """Return the subschemas, and all that they lead to by these keywords."""
         found = {id(sub): sub for sub in subs if isinstance(sub, dict)}
         todo = list(found.values())
         for sub in todo:
             for keyword, child in self.children(sub):
-                applied = keyword in ("$ref", "allOf", "anyOf", "oneOf")
-                if applied and isinstance(child, dict) and id(child) not in found:
+                if keyword in through and isinstance(child, dict) and id(child) not in found:
                     found[id(child)] = child
                     todo.append(child)
         return todo
+
+    def written(self, sub: dict[str, Any]) -> dict[str, Any]:
+        """Return the subschema as the caller wrote it."""
+        return sub
+
+    def counterpart(self, sub: Sub, reported: bool) -> Sub:
+        """Return what stands here for a subschema that the caller wrote, in or out of `report`."""
+        return sub
 
     def accepts(self, sub: Sub, value: Any) -> bool:
         return sub if isinstance(sub, bool) else bool(self._validator(sub).is_valid(value))
@@ -127,7 +167,7 @@ class Schema:
 
     def _validator(self, sub: Sub) -> Any:
         if id(sub) not in self._validators:
-            alone = {"$ref": f"{_BASE}#{quote(self.pointer(sub))}"}
+            alone = {"$ref": f"{_BASE}#{quote(self._pointers.get(id(sub), ''))}"}
             build = _DRAFTS[self.draft][0]
             try:
                 self._validators[id(sub)] = build(alone, registry=self._registry, **_OPTIONS)
