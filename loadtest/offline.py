@@ -4,20 +4,21 @@ import asyncio
 import itertools
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from gadserve.answer.choices import Answering, Choice
 from gadserve.answer.constraints import Constraints
+from gadserve.answer.model import Calls
 from gadserve.answer.options import Defaults, Options
 from gadserve.answer.tally import Tally
-from gadserve.answer.task import Ask, Task
+from gadserve.answer.task import Ask, Task, Tools
 from gadserve.checks.base import Sources
 from gadserve.config import Config
 from gadserve.constraint.sandbox import Sandbox
-from gadserve.constraint.spec import Spec
+from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.languages import resolve
 from gadserve.rollout.host import Host, pool_size
@@ -48,16 +49,19 @@ class Engine:
         seed: int | None = None,
         label: str = "offline",
         send: Callable[[int, list[Node]], None] | None = None,
+        prompt: str = "",
+        tools: Tools | None = None,
         **sampling: Any,
     ) -> list[Choice]:
         """`fields` are our request fields, and `sampling` those of `Settings`."""
         options = Options.read(fields or {}, Defaults())
         language = await resolve(options.language, Config()) if options.language else None
-        ask = Ask(options, Sources(options.context), label, language=language)
+        ask = Ask(options, Sources(options.context), label, tools, language)
         task = await Task.prepare(ask, spec, self.constraints)
         given: dict[str, Any] = {"max_tokens": 64, "scope": "", "live": bool(send)} | sampling
         settings = Settings(task.constraint.key, **given)
-        model = self._model(self, logits, task.constraint.built.program, settings.max_tokens)
+        program = task.constraint.built.program
+        model = self._model(self, logits, program, settings.max_tokens, prompt)
         answering = Answering(task, model, settings, Defaults(), Tally(label, ""), seed)
         return await answering.choices(n, send)
 
@@ -70,6 +74,7 @@ class Model:
     logits: Logits
     program: bytes
     max_tokens: int
+    shown: str = ""  # The text of the prompt.
     thinks: bool = False
     text: str = ""
     spent: int = 0
@@ -82,6 +87,18 @@ class Model:
 
     def spell(self, tokens: list[int]) -> bytes:
         return self.engine.vocabulary.text(tokens)
+
+    def encode(self, text: bytes) -> list[int]:
+        return self.engine.vocabulary.encode(text)
+
+    def prompt(self) -> str:
+        return self.shown
+
+    async def told(self, turns: list[Calls]) -> None:
+        """There is no conversation to go on with."""
+
+    def under(self, built: Built) -> "Model":
+        return replace(self, program=built.program)
 
     def size(self, token: int) -> int:
         return len(self.spell([token]))

@@ -97,10 +97,7 @@ def distance(texts, truth):
 
 
 def content(choice):
-    text = bytearray(choice.candidate.text)
-    for start, end in reversed(choice.candidate.outcome.removed):
-        del text[start:end]
-    return text.decode()
+    return choice.candidate.answer.decode()
 
 
 def closed(**properties):

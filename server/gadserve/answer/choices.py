@@ -1,16 +1,18 @@
 """The way of a constrained request: think, search, check, vote, report."""
 
 import asyncio
-import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from random import Random
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from gadserve.answer.candidates import Attempts, Candidate
+from gadserve.answer.attempts import Attempts
+from gadserve.answer.candidate import Candidate
+from gadserve.answer.changes import Changes, value_at
+from gadserve.answer.model import Calls, Model, Thought
 from gadserve.answer.options import Defaults
 from gadserve.answer.policy import Policy
 from gadserve.answer.probabilities import probabilities, require_options
@@ -19,40 +21,22 @@ from gadserve.answer.task import Task
 from gadserve.checks.base import comparable
 from gadserve.checks.review import Outcome
 from gadserve.errors import TooFewTokens, Unanswered
-from gadserve.rollout.messages import End, Lesson, Settings
+from gadserve.rollout.messages import End, Settings
 from gadserve.search import estimates
-from gadserve.search.search import Rollouts, Search, Spent
+from gadserve.search.search import Search, Spent
 from gadserve.search.tree import Node
 
 T = TypeVar("T")
 
 
-class Thought(Protocol):
-    """The model once it has reasoned, ready to answer."""
-
-    max_tokens: int  # What is left for the answer.
-    text: str  # What vLLM's parsers will see before the answer.
-    spent: int
-
-    @property
-    def rollouts(self) -> Rollouts: ...
-
-
-class Model(Protocol):
-    @property
-    def thinks(self) -> bool: ...
-
-    async def think(self, seed: int, index: int | None) -> Thought:
-        """Reason, if the request asks for it. `index` is the choice to stream it to."""
-
-    def spell(self, tokens: list[int]) -> bytes: ...
-
-    def teach(self, settings: Settings, lessons: list[Lesson]) -> None: ...
+# Prose may end in the first letters of a call's tag, which a model that is told does not finish.
+_LONGEST_TRIGGER = 32
 
 
 @dataclass
 class Choice:
     candidate: Candidate
+    changes: Changes
     thought: Thought
     attempts: int
     exact: bool
@@ -61,16 +45,29 @@ class Choice:
 
 
 def verification(
-    outcome: Outcome, attempts: int, overruled: list[str], warnings: list[str]
+    outcome: Outcome, attempts: int, changes: Changes, filled: list[str], warnings: list[str]
 ) -> dict[str, Any]:
     return {
         "attempts": attempts,
         "violations": [asdict(violation) for violation in outcome.violations],
         "dropped": [asdict(violation) for violation in outcome.dropped],
         "spans": outcome.spans,
-        "overruled": overruled,
+        "overruled": list(changes.meant),
+        "meant": changes.meant,
+        "repairs": changes.repairs,
+        "filled": filled,
         "warnings": warnings,
     }
+
+
+def _refused_arguments(turns: list[Calls]) -> list[dict[str, Any]]:
+    """Return the repairs for the calls that the model was told of."""
+    return [
+        violation | {"was": value_at(call["arguments"], violation["path"])}
+        for calls in turns
+        for call in calls
+        for violation in call["violations"]
+    ]
 
 
 async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
@@ -123,7 +120,7 @@ class Answering:
         votes, spent = self._alignment.votes, Spent()
         stream = (lambda nodes: send(index, nodes)) if send and votes == 1 else None
         seeds = [random.getrandbits(63) for _ in range(votes)]
-        drawn = await together(self._draw(seed, index, stream, spent) for seed in seeds)
+        drawn = await together(self._turns(seed, index, stream, spent) for seed in seeds)
         passed = [each for each in drawn if isinstance(each, Choice)]
         if not passed:
             error = drawn[0]
@@ -136,40 +133,62 @@ class Answering:
         await self._report(choice, random, spent)
         return choice
 
-    async def _draw(
+    async def _turns(
         self, seed: int, index: int, send: Callable[[list[Node]], None] | None, spent: Spent
     ) -> Choice | Unanswered:
-        policy = self._policy
-        thought = await self._model.think(seed, index if send else None)
+        """Draw an answer. With `on_bad_call: tell`, the model hears of a refusal and goes on."""
+        model, turns, attempts = self._model, list[Calls](), 0
+        while True:
+            drawn = await self._draw(model, seed + len(turns), index, send, spent, attempts)
+            if isinstance(drawn, Choice):
+                drawn.changes.repairs[:0] = _refused_arguments(turns)
+                return drawn
+            calls, attempts = drawn.details.get("calls"), drawn.details.get("attempts", 0)
+            if not (calls and self._policy.tells and len(turns) < self._policy.retries):
+                return drawn
+            turns.append(calls)
+            if (told := await self._model.told(turns)) is None:
+                return drawn
+            model = told
+
+    async def _draw(
+        self,
+        model: Model,
+        seed: int,
+        index: int,
+        send: Callable[[list[Node]], None] | None,
+        spent: Spent,
+        earlier_attempts: int,
+    ) -> Choice | Unanswered:
+        policy, turn = self._policy, self._turn if model is self._model else None
+        thought = await model.think(seed, index if send else None)
         spent.tokens += thought.spent
         settings = replace(policy.settings, max_tokens=thought.max_tokens)
-        async with self._turn or asyncio.Lock():
+        async with turn or asyncio.Lock():
             doubt = self._doubt if self._task.ask.language and not policy.exact else None
-            search = self._shared or Search(
+            search = (turn and self._shared) or Search(
                 thought.rollouts, settings, Random(seed), policy.budget, policy.exact, doubt
             )
-            self._shared = search if self._turn else None
+            self._shared = search if turn else self._shared
             search.next_draw()
             attempts = Attempts(
-                search,
-                lambda: self._task.review(thought.text),
-                self._model.spell,
-                self._tally,
-                policy.retries,
-                send,
+                *(self._task, model, thought.text, search, self._tally, policy.retries, send),
+                lag=_LONGEST_TRIGGER if policy.tells else 0,
+                count=earlier_attempts,
             )
             try:
-                candidate = await attempts.run()
+                candidate, changes = await attempts.run()
             except Unanswered as error:
                 return error
             finally:
                 spent.add(search.spent)
                 if settings.beta and self._alignment.learn:
-                    self._model.teach(settings, search.lessons())
+                    model.teach(settings, search.lessons())
             proven = policy.exact or (policy.provable and not search.gave_up)
         whole = bool(candidate.ending and candidate.ending.kind == End.STOP)
-        untouched = whole and not attempts.filtered and not candidate.outcome.dropped
-        return Choice(candidate, thought, attempts.count, proven and untouched, attempts.sent)
+        changed = attempts.filtered or candidate.outcome.dropped or candidate.edits
+        exact = proven and whole and not changed and model is self._model
+        return Choice(candidate, changes, thought, attempts.count, exact, attempts.sent)
 
     def _doubt(self, tokens: list[int]) -> int | None:
         return self._task.doubt(self._model.spell(tokens))
@@ -193,14 +212,11 @@ class Answering:
             warnings += more
             for search in searches:
                 spent.add(search.spent)
-        overruled = [
-            path
-            for path, span in outcome.steered.items()
-            if sum(node.step.passed for node in candidate.within(*span)) < math.log(0.5)
-        ]
         log_mass = estimates.log_mass(candidate.nodes[-1])
         choice.report = {
-            "verification": verification(outcome, choice.attempts, overruled, warnings),
+            "verification": verification(
+                outcome, choice.attempts, choice.changes, candidate.filled, warnings
+            ),
             "alignment": {
                 "exact": choice.exact,
                 "rollouts": spent.rollouts,

@@ -13,9 +13,11 @@ from cachetools import LRUCache
 
 from gadserve import limits, metrics
 from gadserve.checks.plan import CheckPlan
+from gadserve.constraint.expr import Grammar, Slot
+from gadserve.constraint.reader import Cursor
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Program, Spec
-from gadserve.constraint.tracker import State, Tracker
+from gadserve.constraint.tracker import Tracker
 from gadserve.errors import InvalidConstraint
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
@@ -34,17 +36,24 @@ class Constraint:
         size = _ENTRY_BYTES + len(self.built.program) + len(self.spec.source) * _PLAN_BYTES_A_BYTE
         return min(size, limits.CACHE_BYTES)
 
-    def start(self) -> State:
-        """Return the tracker's first state, for a tag that holds documents."""
+    def start(self) -> Cursor:
+        """Return the place before any text. The grammar must have a tracker."""
         if len(self._tracker) > _MOST_TRACKED:
             del self._tracker
-        return self._tracker.start
+        return Cursor.at(self._tracker.start)
+
+    def slots(self) -> list[Slot]:
+        return self._grammar.slots
+
+    @cached_property
+    def _grammar(self) -> Grammar:
+        grammar = msgspec.msgpack.decode(self.built.program, type=Program).grammar
+        assert grammar
+        return grammar
 
     @cached_property
     def _tracker(self) -> Tracker:
-        grammar = msgspec.msgpack.decode(self.built.program, type=Program).grammar
-        assert grammar
-        return Tracker(grammar)
+        return Tracker(self._grammar)
 
 
 class Constraints:

@@ -11,6 +11,8 @@ from gadserve import limits
 from gadserve.errors import ApiError, LimitExceeded
 from gadserve.languages import LanguageSpec
 
+OnBadCall = Literal["error", "tell"]
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -19,6 +21,7 @@ class Defaults:
     budget: int = 256
     drafts: bool = True
     observe: bool = False
+    on_bad_call: OnBadCall = "error"
 
 
 class Alignment(BaseModel, extra="forbid", strict=True):
@@ -48,6 +51,7 @@ class Options(BaseModel, strict=True):
     context: dict[str, Any] = {}
     language: LanguageSpec | None = None
     on_length: Literal["close", "error"] | None = None
+    on_bad_call: OnBadCall | None = None
     retries: int | None = Field(default=None, ge=0)
 
     @classmethod

@@ -17,6 +17,7 @@ class Policy:
     settings: Settings
     scoring: Settings  # For `probabilities`: no cuts, no learned values, no checks.
     retries: int
+    tells: bool  # A refused call goes back to the model.
     budget: int
     scoring_budget: int
     exact: bool
@@ -36,7 +37,8 @@ class Policy:
         fields = bool(task.constraint.plans) and not exact and not alignment.horizon
         on_length = ask.options.on_length or ("error" if ask.tools or ask.language else "close")
         learns = not (exact or seeded or horizon == 0 or sampling.altered)
-        model = (temperature, *sampling.shaping)  # Values learned on one say nothing of another.
+        # Values that were learned on one model say nothing of another.
+        model = (temperature, *sampling.shaping, *sorted(sampling.stop_tokens))
         settings = replace(
             sampling,
             temperature=temperature,
@@ -67,6 +69,7 @@ class Policy:
             settings,
             scoring,
             retries=defaults.retries if ask.options.retries is None else ask.options.retries,
+            tells=bool(ask.tools) and (ask.options.on_bad_call or defaults.on_bad_call) == "tell",
             budget=thorough if exact else budget,
             scoring_budget=thorough,
             exact=exact,

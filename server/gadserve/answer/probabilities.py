@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gadserve.answer.candidates import Candidate
+from gadserve.answer.candidate import Candidate
 from gadserve.answer.task import Task
 from gadserve.checks.base import with_floats
 from gadserve.constraint.json.document import Document, Value
@@ -44,12 +44,11 @@ async def probabilities(
             if field is None:
                 return text.decode(errors="replace")
             value = Document().feed(text, final=True).root
-            for key in field.path:
-                value = value.children.get(key) if value else None
+            value = value and value.find(field.path)
             return _name(value.data) if value and value.end else None
 
         # Start before the white space and the colon, so that all their spellings count.
-        start = len(answer.text[: field.start].rstrip().removesuffix(b":")) if field else 0
+        start = len(answer.drawn[: field.start].rstrip().removesuffix(b":")) if field else 0
         before = answer.nodes[: bisect_right(answer.nodes, start, key=lambda node: node.offset)]
         until = start + 1 if field and field.parent else None
         shares, unknown = await pool(new_search(), [n.step.token for n in before], until, option)
@@ -63,7 +62,7 @@ async def probabilities(
 
     if not task.document:
         return await posterior(None, task.constraint.spec.parsed()), warnings
-    root = Document().feed(answer.text, final=True).root
+    root = Document().feed(answer.drawn, final=True).root
     schema = task.document.schema
     fields = list(_fields(schema, root, [schema.root])) if root else []
     if len(fields) > _MOST_FIELDS:

@@ -1,10 +1,12 @@
 """One request's constraint, joined with its context: what to mask, and how to judge."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from gadserve.answer.constraints import Constraint, Constraints
 from gadserve.answer.options import Options
@@ -13,9 +15,10 @@ from gadserve.checks.base import Sources
 from gadserve.checks.gate import JsonReview
 from gadserve.checks.plan import CheckPlan
 from gadserve.checks.quote import Quote
-from gadserve.checks.review import Review
+from gadserve.checks.review import Failure, Review
+from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Spec
+from gadserve.constraint.spec import Built, Spec
 from gadserve.languages import Language
 
 _SOURCES_COMPARED = 64
@@ -40,6 +43,14 @@ class Ask:
     language: Language | None = None
 
 
+class Found(NamedTuple):
+    """A value of a text's JSON, with the plan of its document."""
+
+    plan: CheckPlan | None = None
+    value: Value | None = None
+    located: bool = False  # Its offsets are those of the text. A tool parser may have made it up.
+
+
 @dataclass
 class Task:
     ask: Ask
@@ -47,12 +58,13 @@ class Task:
     spans: dict[str, Spans]
     tool_plans: dict[str, CheckPlan]
     content_plan: CheckPlan | None
+    constraints: Constraints
 
     @classmethod
     async def prepare(cls, ask: Ask, spec: Spec, constraints: Constraints) -> "Task":
         """Compile, and refuse what is wrong with the request before it takes a model slot."""
         constraint, tools = await constraints.get(spec, ask.label), ask.tools
-        task = cls(ask, constraint, {}, {}, None)
+        task = cls(ask, constraint, {}, {}, None, constraints)
         if tools:
             for name, schema in tools.parameters.items():
                 task.tool_plans[name] = await constraints.plan(schema, tool=True)
@@ -86,19 +98,56 @@ class Task:
         """Whether reviewing a text as it grows can save tokens."""
         return bool(self.ask.language or (self.document and self.document.early))
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the mask holds any value of a document to more than its type."""
+        constraint = self.constraint
+        return bool(constraint.built.loose) and any(plan.narrowing for plan in constraint.plans)
+
+    async def relaxed(self) -> tuple[str, Built]:
+        """Return the key and the program of the grammar under which the model says what it means."""
+        spec, language = self.constraint.spec, self.ask.language
+        spec = (
+            replace(spec, source=language.relaxed_ebnf) if language else replace(spec, relaxed=True)
+        )
+        constraint = await self.constraints.get(spec, self.ask.label)
+        return constraint.key, constraint.built
+
     def review(self, thought: str = "") -> Review:
         """Return a review for one candidate. vLLM's parser will see `thought` before it."""
-        ask, constraint = self.ask, self.constraint
-        if tools := ask.tools:
-            plans = (self.tool_plans, self.content_plan, tools.required)
-            find = partial(texts.tool_documents, lambda text: tools.parse(thought + text), *plans)
-            return texts.EmbeddedReview(find, ask.sources)
+        ask = self.ask
         if self.document:
             return JsonReview(self.document, ask.sources)
-        if constraint.plans:
-            find = partial(texts.tagged_documents, constraint.start(), constraint.plans)
-            return texts.EmbeddedReview(find, ask.sources)
+        if ask.tools or self.constraint.plans:
+            return texts.EmbeddedReview(partial(self._embedded, thought), ask.sources)
         return texts.LanguageReview(ask.language) if ask.language else texts.unchecked
+
+    def documents(self, text: bytes, thought: str) -> Iterator[Found]:
+        """Yield the root of each document, in the order in which a review numbers them."""
+        for plan, start, end, own_text in self._embedded(thought, text):
+            try:
+                root = Document(start).feed(own_text or text[:end], final=True).root
+            except ValueError:
+                root = None
+            yield Found(plan, root, own_text is None)
+
+    def subject(self, text: bytes, thought: str, failure: Failure) -> Found:
+        """Return the value that a failure names."""
+        documents = list(self.documents(text, thought))
+        if failure.document >= len(documents):
+            return Found()
+        plan, root, located = documents[failure.document]
+        return Found(plan, root and root.named(failure.violation.path), located)
+
+    def _embedded(self, thought: str, text: bytes) -> Iterator[texts.Embedded]:
+        constraint = self.constraint
+        if tools := self.ask.tools:
+            plans = (self.tool_plans, self.content_plan, tools.required)
+            yield from texts.tool_documents(lambda text: tools.parse(thought + text), *plans, text)
+        elif self.document:
+            yield texts.Embedded(self.document, 0, len(text))
+        elif constraint.plans:
+            yield from texts.tagged_documents(constraint.start().state, constraint.plans, text)
 
     def doubt(self, text: bytes) -> int | None:
         return texts.doubt(self.ask.language, text) if self.ask.language else None

@@ -62,7 +62,7 @@ class JsonReview:
                 Failure(v, reopen, len(text), fatal) for v in outcome.dropped + causes
             ]
         outcome.removed = _removed(written)
-        outcome.data = root.data
+        outcome.data, outcome.roots = root.data, [root]
         outcome.empty = all(v.children or v.data in (None, "", [], {}) for v in root.walk())
         return outcome
 
@@ -107,8 +107,6 @@ class JsonReview:
             value, path = due.value, pointer(due.value.path)
             if finding.evidence and not due.scope.report:
                 outcome.evidence[path, due.name] = [_range(node) for node in finding.evidence]
-            if due.steered:
-                outcome.steered[pointer(value.current_path)] = _range(value)
             if finding.span:
                 fields = dict(zip(("source", "start", "end"), finding.span, strict=True))
                 outcome.spans.append({"path": pointer(value.current_path), **fields})

@@ -1,5 +1,6 @@
 """`in`: the value is an item or a key of a named set."""
 
+from collections.abc import Collection
 from typing import Any
 
 from gadserve.checks.base import Check, Finding, Sources, comparable, name_of, shown
@@ -20,8 +21,12 @@ class In(Check):
                 f"context.{self._name} must be a list or an object.", param="context"
             )
 
+    def items(self, sources: Sources) -> Collection[Any]:
+        items: Collection[Any] = sources.named(self._name)
+        return items
+
     def spans(self, sources: Sources) -> spans.Spans:
-        return spans.of_items(item for item in sources.named(self._name) if isinstance(item, str))
+        return spans.of_items(item for item in self.items(sources) if isinstance(item, str))
 
     def find(self, value: Value, sources: Sources) -> Finding:
         items, data = sources.named(self._name), value.data

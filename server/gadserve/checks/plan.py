@@ -13,7 +13,7 @@ from gadserve.checks.member import In
 from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.looseness import Loose, assertions
 from gadserve.constraint.json.lower import site
-from gadserve.constraint.json.relax import enforced, reports
+from gadserve.constraint.json.relax import VALUE_KEYWORDS, enforced, reports
 from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
 from gadserve.constraint.json.sorting import Sorted, sort_keywords
 from gadserve.constraint.spans import Spans
@@ -38,7 +38,7 @@ class CheckPlan:
     """
 
     def __init__(self, source: Sub, tool: bool) -> None:
-        self.schema, self._tool = Schema(source), tool
+        self.schema, self.tool = Schema(source), tool
         subs = self.schema.subschemas
         self._parents: dict[int, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
         for sub in subs:
@@ -61,6 +61,7 @@ class CheckPlan:
         self.drops = any(map(self.dropping, self._checked))
         self.reads_root = any(check.reads_root for _, _, check in self.checks())
         self.steered = self._steered()
+        self.narrowing = self._above(filter(self._narrows, subs))
         self._reads: dict[int, frozenset[str] | None] | None = None
 
     def under(self, loose: Loose) -> "CheckPlan":
@@ -101,7 +102,7 @@ class CheckPlan:
         return id(sub) in self.attached and self.attached[id(sub)].policy.on_fail == "drop"
 
     def verifies(self, check: Check, enforce: str | None) -> bool:
-        default = check.verifies or (self._tool and isinstance(check, In))
+        default = check.verifies or (self.tool and isinstance(check, In))
         return enforce == "verify" if enforce else default
 
     async def prepare(self, sources: Sources) -> None:
@@ -132,6 +133,14 @@ class CheckPlan:
                     known = self._reads.get(key, frozenset())
                     self._reads[key] = None if None in (known, check.reads) else known | check.reads  # type: ignore[operator]
         return self._reads.get(id(sub), frozenset())
+
+    def _narrows(self, sub: dict[str, Any]) -> bool:
+        """Whether the mask may hold a value to more than its JSON type."""
+        whole_numbers = types_of([sub]) & {"integer", "number"} == {"integer"}
+        checked = id(sub) in self.attached and any(
+            (id(sub), name) in self.steered for name in self.attached[id(sub)].checks
+        )
+        return whole_numbers or checked or not sub.keys().isdisjoint(VALUE_KEYWORDS)
 
     def _sort(self, report: set[tuple[str, str]] | None) -> None:
         schema = self.schema

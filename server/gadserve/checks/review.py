@@ -1,8 +1,11 @@
 """What the gate says of a candidate."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
+
+from gadserve.constraint.json.document import Value
 
 Range = tuple[int, int]
 
@@ -21,6 +24,7 @@ class Failure:
     dead: int  # No text that starts with this many of its bytes is any use.
     fatal: bool = False  # The value must not be swapped for another.
     doubt: int | None = None  # A text that starts with this many of its bytes will likely fail too.
+    document: int = 0  # The number of its document, where a text holds several.
 
 
 @dataclass(slots=True)
@@ -32,11 +36,25 @@ class Outcome:
     removed: list[Range] = field(default_factory=list)  # The bytes of dropped items.
     dropped_items: int = 0
     spans: list[dict[str, Any]] = field(default_factory=list)
-    steered: dict[str, Range] = field(default_factory=dict)  # The values that a check masked.
+    roots: list[Value] = field(default_factory=list)  # The documents, less what was dropped.
     # For each check across fields, by (path, check): the values that a repair could have bent.
     evidence: dict[tuple[str, str], list[Range]] = field(default_factory=dict)
     data: Any = None
     empty: bool = False
+
+    def moved(self, move: Callable[[int], int]) -> "Outcome":
+        """Return the outcome with its offsets in another text."""
+
+        def ranges(spans: list[Range]) -> list[Range]:
+            return [(move(start), move(end)) for start, end in spans]
+
+        return replace(
+            self,
+            hold=self.hold if self.hold == math.inf else move(int(self.hold)),
+            failures=[replace(f, reopen=move(f.reopen), dead=move(f.dead)) for f in self.failures],
+            removed=ranges(self.removed),
+            evidence={key: ranges(spans) for key, spans in self.evidence.items()},
+        )
 
     @property
     def well_formed(self) -> bool:

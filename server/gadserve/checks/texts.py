@@ -73,24 +73,25 @@ class EmbeddedReview:
         if not final:
             return Outcome(hold=0)
         whole, data = Outcome(), []
-        for plan, start, end, own_text in self._find(text):
+        for index, (plan, start, end, own_text) in enumerate(self._find(text)):
             if plan is None:
                 violation = Violation("", "schema", "It is not a whole call to one of the tools.")
-                return Outcome(failures=[Failure(violation, 0, len(text) + 1)])
+                whole.failures.append(Failure(violation, 0, len(text) + 1, document=index))
+                continue
             part = await JsonReview(plan, self._sources, start)(own_text or text[:end], final=True)
             if own_text is not None:  # Its offsets mean nothing in the text.
                 failures = part.failures or [Failure(v, 0, 0) for v in part.dropped]
                 failures = [replace(failure, reopen=0, dead=len(text) + 1) for failure in failures]
-                part = Outcome(
-                    failures=failures, reported=part.reported, spans=part.spans, data=part.data
+                part = replace(
+                    part, failures=failures, dropped=[], dropped_items=0, removed=[], evidence={}
                 )
-            whole.failures += part.failures
+            whole.failures += [replace(failure, document=index) for failure in part.failures]
             whole.reported += part.reported
             whole.dropped += part.dropped
             whole.dropped_items += part.dropped_items
             whole.removed += part.removed
             whole.spans += part.spans
-            whole.steered |= part.steered
+            whole.roots += part.roots
             whole.evidence |= part.evidence
             data.append([id(plan), part.data])
         whole.data = data or text

@@ -28,7 +28,6 @@ class Due:
     check: Check
     value: Value
     scope: Scope
-    steered: bool
 
 
 @dataclass
@@ -148,12 +147,10 @@ class Visit:
             self.faults.append((value.at(fault[0]), fault[1]))
         if self.final and scope.report:
             keywords = self.plan.keywords.get(id(part), {}).values()
-            self.due += [Due("schema", check, value, scope, False) for check in keywords]
+            self.due += [Due("schema", check, value, scope) for check in keywords]
         for name, check in attached.checks.items() if attached and value.data is not None else ():
             if self.final or self._ready(check, value, scope):
-                self.due.append(
-                    Due(name, check, value, scope, (id(part), name) in self.plan.steered)
-                )
+                self.due.append(Due(name, check, value, scope))
 
     def _ready(self, check: Check, value: Value, scope: Scope) -> bool:
         """Whether a check can give its last word before the document ends."""

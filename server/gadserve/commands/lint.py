@@ -96,7 +96,7 @@ async def _lint(
         for name, spec in _specs(request).items():
             ask = Ask(sources=sources, label="lint")
             # Sorting needs no context, so only samples ask for one.
-            task = Task(ask, await constraints.get(spec, ask.label), {}, {}, None)
+            task = Task(ask, await constraints.get(spec, ask.label), {}, {}, None, constraints)
             _describe(name, task)
             tasks += [await Task.prepare(ask, spec, constraints)] if documents else []
         passed = [

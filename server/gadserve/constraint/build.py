@@ -161,7 +161,12 @@ def _masked(spec: Spec, source: Any) -> Schema:
 
 
 def _for_xgrammar(spec: Spec, source: Any) -> Any:
-    """Return a schema that XGrammar lowers itself."""
+    """Return a schema that XGrammar lowers itself.
+
+    No value of it can be traced in the text, so a mask that bent an argument would go unseen. The
+    checker holds those to their keywords instead.
+    """
+    spec = msgspec.structs.replace(spec, relaxed=spec.relaxed or spec.tools)
     if spec.closed and not spec.relaxed and '"x-check"' not in json.dumps(source):
         return source
     schema = _masked(spec, source)

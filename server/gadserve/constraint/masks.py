@@ -71,6 +71,7 @@ class Masker:
         self._distinct: dict[bytes, Mask] = {}
         self._quoted: dict[State, tuple[list[int], list[int]]] = {}
         self._closings: dict[State, list[int] | None] = {}
+        self._one_text: dict[bytes, bool] = {}
 
     def memory(self) -> int:
         tracked = len(self._tracker) * _TRACKER_OBJECT_BYTES if self._tracker else 0
@@ -114,6 +115,15 @@ class Masker:
         size = int(np.count_nonzero(allowed))
         few = np.flatnonzero(allowed).astype(np.int32).tobytes() if size <= _FEW else b""
         return Mask(self.vocabulary.pack(allowed), size, few)
+
+    def is_one_text(self, mask: Mask) -> bool:
+        """Whether the allowed tokens all write the same, but for its white space and its length."""
+        if mask.few not in self._one_text:
+            tokens = np.frombuffer(mask.few, np.int32).tolist()
+            texts = [b"".join(self.vocabulary.tokens[token].split()) for token in tokens]
+            longest = max(texts, key=len, default=b"")
+            self._one_text[mask.few] = bool(texts) and all(map(longest.startswith, texts))
+        return self._one_text[mask.few]
 
     def ruled(self, mask: Mask, cursor: Cursor, rules: StringRules) -> Mask:
         """Narrow a position's mask by the rules on the string being written or about to be."""

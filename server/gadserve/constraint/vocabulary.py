@@ -77,6 +77,10 @@ class Vocabulary:
             start = best[start][1]
         return tokens if start == len(data) else None
 
+    def encode(self, data: bytes) -> list[int]:
+        """Return tokens for a text that the server wrote. Without byte tokens there may be none."""
+        return self.spell(data) or []
+
     def unpack(self, bits: bytes) -> Bools:
         packed = np.frombuffer(bits, np.uint8)
         return np.unpackbits(packed, count=self.size, bitorder="little").view(np.bool_)
@@ -114,19 +118,6 @@ class Vocabulary:
     def characters(self) -> Ints:
         """How many characters each token adds to a JSON string."""
         return np.array([count_characters(data) for data in self.tokens], np.int16)
-
-    def prefixes(self, data: NDArray[np.uint8], starts: Ints) -> Ints:
-        """Return the tokens that stand in `data` at any of `starts`. `data` must end in 0xFF."""
-        edges, children, token_at = self.trie
-        nodes, found = np.zeros(len(starts), np.int64), []
-        while len(starts):
-            keys = nodes * 256 + data[starts]
-            where = np.minimum(np.searchsorted(edges, keys), len(edges) - 1)
-            goes_on = edges[where] == keys
-            nodes, starts = children[where[goes_on]].astype(np.int64), starts[goes_on] + 1
-            found.append(token_at[nodes])
-        tokens = np.concatenate(found) if found else np.zeros(0, np.int32)
-        return tokens[tokens >= 0]
 
     @cached_property
     def trie(self) -> tuple[Ints, Ints, Ints]:

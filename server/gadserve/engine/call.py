@@ -1,12 +1,20 @@
 """How a route and the engine's client talk, past vLLM's code between them."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from gadserve.answer.model import Calls
 from gadserve.answer.task import Ask
 from gadserve.errors import ApiError
+
+# From turns of refused calls to the prompt that follows them, if it can be made.
+Render = Callable[[list[Calls]], Awaitable[dict[str, Any] | None]]
+
+
+class Rendered(Exception):
+    """Stops a route that was run for its prompt alone."""
 
 
 @dataclass
@@ -17,6 +25,9 @@ class Call:
     streams: bool = False  # Then an error ends the outputs quietly, and the route reports it.
     content: Callable[[str], str] = str  # From a stock output to the text that was constrained.
     request: Any = None
+    render: Render | None = None
+    only_renders: bool = False  # Then `generate` leaves its prompt here, and raises `Rendered`.
+    prompt: dict[str, Any] | None = None
     choices: int = 0
     started: bool = False  # The request is known to be sound.
     error: ApiError | None = None

@@ -15,7 +15,7 @@ from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
 from gadserve.answer.tally import Tally
 from gadserve.answer.task import Ask, Task
-from gadserve.engine.call import Call, current_call
+from gadserve.engine.call import Call, Rendered, current_call
 from gadserve.engine.hooks import around
 from gadserve.engine.link import EngineRollouts, Link
 from gadserve.engine.observe import Observer
@@ -49,6 +49,9 @@ class Client:
         **arguments: Any,
     ) -> Any:
         params, call = sampling_params, current_call.get()
+        if call and call.only_renders:
+            call.prompt = prompt
+            raise Rendered
         if params.extra_args and KEY in params.extra_args:
             raise ApiError(f"vllm_xargs.{KEY} is reserved. Remove it.", param="vllm_xargs")
         constrained = (
@@ -146,6 +149,7 @@ class Client:
             *(rollouts, self._engine.renderer.tokenizer, reasoner, ask.options.scratchpad),
             *(settings.max_tokens, room, built.fewest_tokens, outputs.send_thought),
             program=bool(ask.language),
+            render=call.render,
         )
         answering = Answering(task, model, settings, self._defaults, tally, params.seed)
         call.started = True

@@ -3,12 +3,13 @@
 import os
 from argparse import ArgumentParser, Namespace
 from importlib.metadata import entry_points
+from typing import get_args
 
 from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from gadserve.answer.options import Defaults
+from gadserve.answer.options import Defaults, OnBadCall
 from gadserve.checks import custom
 from gadserve.config import load_config
 from gadserve.engine.defaults import DEFAULT_MODEL, default_env, default_flags
@@ -26,6 +27,12 @@ def _add_flags(parser: ArgumentParser) -> None:
         "--gad-observe", action="store_true", help="Change no answer: only count and report."
     )
     group.add_argument("--gad-no-drafts", action="store_true", help="Take one token a step.")
+    group.add_argument(
+        "--gad-on-bad-call",
+        choices=get_args(OnBadCall),
+        default=usual.on_bad_call,
+        help="Whether a refused tool call is a 422, or goes back to the model as an error result.",
+    )
     for name, text in (
         ("retries", "Regenerations after a failed check, where a request does not say."),
         ("max_retries", "The most that a request may ask for."),

@@ -96,6 +96,9 @@ class EngineRollouts:
     def after(self, tokens: Sequence[int]) -> "EngineRollouts":
         return replace(self, lead=tokens)
 
+    def under(self, built: Built) -> "EngineRollouts":
+        return replace(self, built=built)
+
     def teach(self, settings: Settings, lessons: list[Lesson]) -> None:
         waiting = self.link.lessons.setdefault((self._rank, settings.grammar, settings.scope), [])
         waiting += lessons[: _MOST_UNSENT_LESSONS - len(waiting)]

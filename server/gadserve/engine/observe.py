@@ -7,6 +7,7 @@ from typing import Any
 from vllm.config import VllmConfig
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+from gadserve.answer.changes import Changes
 from gadserve.answer.choices import verification
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.tally import Tally
@@ -57,10 +58,10 @@ class Observer:
             text = text if ask.tools else self._call.content(text)
             outcome = await task.review()(text.encode(), final=True)
         except ApiError as error:
-            return verification(Outcome(), 1, [], [f"Not checked: {error}"])
+            return verification(Outcome(), 1, Changes(), [], [f"Not checked: {error}"])
         self._tally.candidate(outcome, 1)
         self._tally.answer(Outcome(empty=outcome.empty), exact=False)
         # Nothing is dropped here, so what would have been is a violation.
         shipped = Outcome(failures=outcome.failures, reported=[*outcome.reported, *outcome.dropped])
         shipped.spans = [] if outcome.dropped else outcome.spans
-        return verification(shipped, 1, [], task.warnings(outcome.spans))
+        return verification(shipped, 1, Changes(), [], task.warnings(outcome.spans))

@@ -64,16 +64,13 @@ class Outputs:
         """Return all of a choice that has not been sent."""
         candidate, thought, ending = choice.candidate, choice.thought, choice.candidate.ending
         assert ending and isinstance(thought, Thought)
-        removed, nodes = candidate.outcome.removed, candidate.nodes
-        text = bytearray(candidate.text)
-        for start, end in reversed(removed):
-            del text[start:end]
+        nodes, (kept, rest) = candidate.nodes, candidate.tokens(self._vocabulary.encode)
+        text = bytearray(candidate.answer)
         del text[: nodes[choice.sent - 1].offset if choice.sent else 0]
-        own = nodes[choice.sent : len(nodes) - (ending.kind == End.CLOSED)]
-        own = [node for node in own if not any(a < node.offset <= b for a, b in removed)]
+        own = nodes[choice.sent : kept]
         tokens, logprobs = [node.step.token for node in own], [node.logprobs for node in own]
-        tokens += ending.closing
-        logprobs += await self._score(thought, nodes[:-1], ending.closing)
+        tokens += rest
+        logprobs += await self._score(thought, nodes[:kept], rest)
         if not thought.sent:
             text[:0] = self._vocabulary.text(thought.tokens)
             tokens, logprobs = thought.tokens + tokens, thought.logprobs + logprobs
@@ -98,12 +95,12 @@ class Outputs:
             num_cached_tokens=first.num_cached_tokens if first else None,
         )
 
-    async def _score(self, thought: Thought, before: list[Node], closing: list[int]) -> list[Any]:
-        """The guard writes its closing without the model, so ask for its log-probabilities."""
-        if not closing or self._rollouts.params.num_logprobs is None:
-            return [None] * len(closing)
-        start = Start([node.step.token for node in before], script=closing)
+    async def _score(self, thought: Thought, before: list[Node], tokens: list[int]) -> list[Any]:
+        """A closing or an edit is written without the model, so ask for its log-probabilities."""
+        if not tokens or self._rollouts.params.num_logprobs is None:
+            return [None] * len(tokens)
+        start = Start([node.step.token for node in before], script=tokens)
         settings = replace(self._settings, max_tokens=thought.max_tokens)
         async with aclosing(thought.rollouts.run(settings, start)) as reports:
             scored = [each async for _, logprobs in reports for each in logprobs]
-        return [*scored, *[None] * (len(closing) - len(scored))]
+        return [*scored, *[None] * (len(tokens) - len(scored))]

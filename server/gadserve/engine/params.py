@@ -91,6 +91,7 @@ def settings_of(
         stop_tokens=tuple(params.stop_token_ids or ()),
         bad_words=tuple(map(tuple, params.bad_words_token_ids or ())),
         keep_stop=params.include_stop_str_in_output,
+        altered=bool(one_row or params.bad_words_token_ids or params.min_tokens or params.stop),
         scope=scope,
         drafts=drafts and not one_row and params.num_logprobs is None,
         forks=params.num_logprobs is None,

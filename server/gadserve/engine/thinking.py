@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+from gadserve.answer.model import Calls
+from gadserve.engine.call import Render
 from gadserve.engine.link import EngineRollouts
 from gadserve.errors import TooFewTokens
 from gadserve.rollout.messages import Lesson, Settings
@@ -50,6 +52,9 @@ class EngineModel:
     fewest: int  # The tokens of the shortest answer.
     send: Callable[[int, Thought], None]
     program: bool  # After "Final answer", a model would write the program's result instead.
+    render: Render | None  # None where the route has no conversation to go on with.
+    quiet: bool = False  # An earlier turn has streamed its reasoning, and there is room for one.
+    _prompt: str | None = field(default=None, init=False)
 
     @property
     def thinks(self) -> bool:
@@ -58,6 +63,26 @@ class EngineModel:
     def spell(self, tokens: list[int]) -> bytes:
         return self.rollouts.link.vocabulary.text(tokens)
 
+    def encode(self, text: bytes) -> list[int]:
+        return self.rollouts.link.vocabulary.encode(text)
+
+    def prompt(self) -> str:
+        if self._prompt is None:
+            tokens = self.rollouts.link.vocabulary.tokens
+            shown = (tokens[t] for t in self.rollouts.prompt["prompt_token_ids"] if t < len(tokens))
+            self._prompt = b"".join(shown).decode(errors="replace")
+        return self._prompt
+
+    async def told(self, turns: list[Calls]) -> "EngineModel | None":
+        prompt = await self.render(turns) if self.render else None
+        if prompt is None:
+            return None
+        added = len(prompt["prompt_token_ids"]) - len(self.rollouts.prompt["prompt_token_ids"])
+        if (room := self.room - added) < self.fewest:
+            return None
+        rollouts, max_tokens = replace(self.rollouts, prompt=prompt), min(self.max_tokens, room)
+        return replace(self, rollouts=rollouts, room=room, max_tokens=max_tokens, quiet=True)
+
     def teach(self, settings: Settings, lessons: list[Lesson]) -> None:
         self.rollouts.teach(settings, lessons)
 
@@ -65,6 +90,7 @@ class EngineModel:
         thought = Thought(self.rollouts, self.max_tokens)
         if not self.thinks:
             return thought
+        streamed, index = index is not None, None if self.quiet else index
         bridge = "\n\nFinal code:\n" if self.program else "\n\nFinal answer:\n"
         mark = (self.reasoner.reasoning_end_str or "") if self.reasoner else bridge
         closing = self.tokenizer.encode(mark, add_special_tokens=False)
@@ -92,7 +118,7 @@ class EngineModel:
             thought.logprobs += last.logprobs
         if index is not None:
             self.send(index, last)
-            thought.sent = True
+        thought.sent = streamed
         return thought
 
     async def _reason(self, thought: Thought, seed: int, limit: int, index: int | None) -> bool:

@@ -69,6 +69,7 @@ class Plugin:
             args.gad_budget,
             drafts=not args.gad_no_drafts,
             observe=args.gad_observe,
+            on_bad_call=args.gad_on_bad_call,
         )
         vocabulary, config = load_vocabulary(engine.vllm_config), load_config(args.gad_config)
         constraints = Constraints(Sandbox(vocabulary))

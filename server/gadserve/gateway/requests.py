@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -20,7 +21,7 @@ from gadserve.engine.call import Call, current_call
 from gadserve.engine.params import source_of
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, InvalidConstraint
-from gadserve.gateway import prompts
+from gadserve.gateway import prompts, telling
 from gadserve.tables import Table
 
 _GUIDED = {
@@ -58,6 +59,8 @@ class Gateway:
             call = None
         if call is None:
             return await create(request, raw_request)
+        if call.ask.tools and not _is_batch(request):
+            call.render = partial(telling.prompt_after, create, request.model_copy())
         token = current_call.set(call)
         try:
             return await reply(call, await create(request, raw_request))
@@ -143,8 +146,12 @@ class Gateway:
         )
 
 
+def _is_batch(request: Any) -> bool:
+    return hasattr(request, "to_chat_completion_request")
+
+
 def constraint_of(request: Any) -> StructuredOutputsParams | None:
-    if hasattr(request, "to_chat_completion_request"):  # A batch: its items share one constraint.
+    if _is_batch(request):  # Its items share one constraint.
         request = request.to_chat_completion_request(request.messages[0])
     given: StructuredOutputsParams | None = request.extract_structured_outputs()
     return given

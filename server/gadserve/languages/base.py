@@ -25,6 +25,7 @@ class Fault:
 
 class Language(Protocol):
     ebnf: str  # For XGrammar, with the root rule `root`.
+    relaxed_ebnf: str  # The same with no names in it.
     ddl: str | None  # To show to the model.
 
     async def check(self, text: str, *, final: bool) -> Fault | None:

@@ -45,6 +45,7 @@ class Postgresql:
             )
         self.ddl = ddl
         self.ebnf = sql_grammar("postgresql", names)
+        self.relaxed_ebnf = sql_grammar("postgresql", None)
         self._names, self._judge = names, judge
 
     async def check(self, text: str, *, final: bool) -> Fault | None:

@@ -26,7 +26,7 @@ warnings.filterwarnings("ignore", module=_FILE)  # Such as invalid escapes: not 
 
 class Python:
     def __init__(self) -> None:
-        self.ebnf = notation.write(notation.read("python", any_case=False))
+        self.ebnf = self.relaxed_ebnf = notation.write(notation.read("python", any_case=False))
         self.ddl: str | None = None
 
     async def check(self, text: str, *, final: bool) -> Fault | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from gadserve.languages import notation
 from gadserve.languages.base import MASKED_NAME_CHARACTERS, Dialect
@@ -36,7 +36,7 @@ class Names:
 
 def sql_grammar(dialect: Dialect, names: Names | None) -> str:
     if names is None:
-        return notation.write(notation.read("sql", dialect, any_case=True))
+        return _nameless(dialect)
     rules = notation.read("sql", dialect, "sql-names", any_case=True)
     rules |= _name_rules("schema", names.schemas, dialect)
     rules |= _name_rules("table", names.tables, dialect)
@@ -44,6 +44,11 @@ def sql_grammar(dialect: Dialect, names: Names | None) -> str:
     if names.virtual:
         rules["known-table-function"] += " | table-word"
     return notation.write(rules)
+
+
+@cache
+def _nameless(dialect: Dialect) -> str:
+    return notation.write(notation.read("sql", dialect, any_case=True))
 
 
 def _name_rules(kind: str, names: Collection[str], dialect: Dialect) -> notation.Rules:

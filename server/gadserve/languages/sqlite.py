@@ -29,6 +29,7 @@ class Sqlite:
         self.ddl = ddl
         self._names = self._read_names() if self._has_tables else None
         self.ebnf = sql_grammar("sqlite", self._names)
+        self.relaxed_ebnf = sql_grammar("sqlite", None)
 
     async def check(self, text: str, *, final: bool) -> Fault | None:
         if fault := unreadable(text, SQL_CHARACTERS):

@@ -4,7 +4,6 @@ A fingerprint is a few of the model's log probabilities at the start of a segmen
 about the same fingerprint are one context.
 """
 
-import os
 from typing import TypeVar
 
 import numpy as np
@@ -13,12 +12,13 @@ from gadserve.sampler.rows import Drawn
 
 T = TypeVar("T")
 
-RECENT = int(os.environ.get("RECENT", 32))  # How many contexts are remembered.
+_RECENT = 32  # How many contexts are remembered.
 _TOKENS = 30  # In a fingerprint.
 _LEAST_LOG = -60.0  # Top-k leaves minus infinity.
 _SAME = 0.25  # In nats.
-_NOISE = 0.05
-_MOST_OUTSIDE = float(os.environ.get("OUTSIDE", 0.25))  # The share of its numbers that may lie outside all that were seen.
+# A fingerprint is covered if three quarters of its numbers lie within the range of those seen,
+# widened on each side by a fifth and by the noise of the arithmetic.
+_MOST_OUTSIDE, _SLACK, _NOISE = 0.25, 0.2, 0.05
 
 
 def fingerprint(drawn: Drawn, allowed: bytes, temperature: float) -> bytes:
@@ -39,7 +39,7 @@ def remember(by_context: dict[int, T], context: int, item: T) -> None:
     """Keep the latest item of each of the recent contexts."""
     by_context.pop(context, None)
     by_context[context] = item
-    if len(by_context) > RECENT:
+    if len(by_context) > _RECENT:
         del by_context[next(iter(by_context))]
 
 
@@ -58,7 +58,9 @@ class Contexts:
         remember(self._fingerprints, context_of(fingerprint), fingerprint)
         alike = [each for each in self._fingerprints.values() if len(each) == len(fingerprint)]
         numbers = np.frombuffer(b"".join(alike), np.float32).reshape(len(alike), -1)
-        self._bounds = np.stack([numbers.min(0) - _NOISE, numbers.max(0) + _NOISE])
+        low, high = numbers.min(0), numbers.max(0)
+        slack = _NOISE + _SLACK * (high - low)
+        self._bounds = np.stack([low - slack, high + slack])
         self.lessons += 1
 
     def cover(self, fingerprint: bytes) -> bool:

@@ -1,8 +1,9 @@
 """Whether a token ends its rollout. The token budget guard is here."""
 
 from gadserve.constraint.expr import Flag
+from gadserve.constraint.json.document import Document
 from gadserve.constraint.reader import Cursor
-from gadserve.rollout.messages import End, Ending, Settings, Start
+from gadserve.rollout.messages import End, Ending, Settings, Start, Target
 from gadserve.rollout.walk import Walk
 
 
@@ -19,6 +20,10 @@ def ending_after(
         return Ending(End.REFUSED)
     text = after.text if after else walk.text + walk.vocabulary.tokens[token]
     if after and start.until is not None and len(text) > start.until and after.in_key:
+        return Ending(End.STOP)
+    if count == len(start.prefix) + 1 and token == start.unless:
+        return Ending(End.STOP)
+    if after and start.target and after.in_key and _is_past(start.target, text):
         return Ending(End.STOP)
     if settings.stop and count >= settings.min_tokens and (stop := _stop(walk, settings, text)):
         return stop
@@ -37,6 +42,19 @@ def ending_after(
     if after and not after.state.next_bytes():
         return Ending(End.STOP)
     return Ending(End.LENGTH, complete=walk.masker.accepts(text))
+
+
+def _is_past(target: Target, text: bytes) -> bool:
+    """Whether the value has closed, or else one that would have held it."""
+    try:
+        value = Document(target.document).feed(text).root
+    except ValueError:
+        return True
+    for key in target.path:
+        if value and key not in value.children:
+            break
+        value = value and value.children[key]
+    return bool(value and value.end is not None)
 
 
 def _stop(walk: Walk, settings: Settings, text: bytes) -> Ending | None:

@@ -50,6 +50,13 @@ class Settings(Struct, frozen=True):
     live: bool = False  # Report steps as they come, not only at the end.
 
 
+class Target(Struct, frozen=True):
+    """A value of a JSON document."""
+
+    document: int  # The byte at which the document starts.
+    path: tuple[str | int, ...]
+
+
 class Start(Struct, frozen=True):
     """Where a rollout leaves the tree. Masses are logarithms, relative to that node."""
 
@@ -65,6 +72,8 @@ class Start(Struct, frozen=True):
     novel: bool | None = False  # Learned values do not hold for this segment. None: not yet known.
     give_up: float | None = None  # Explore to the next cut, or until the mass is below this.
     until: int | None = None  # Stop at the end of the JSON value that starts at this byte.
+    target: Target | None = None  # Stop once this value has closed, or can no longer come,
+    unless: int | None = None  # or at once if the first token is this one.
     script: list[int] = []  # Write these tokens and stop.
 
 

@@ -23,6 +23,7 @@ from gadserve.sampler.rows import Drawn, Row, Shaping
 
 _PROSE = int(Flag.PROSE)
 _NO_REGRET = -1e-6
+_HALF = math.log(0.5)
 
 
 class Rollout:
@@ -132,37 +133,48 @@ class Rollout:
 
     def _look(self, cursor: Cursor | None, guessed: list[int]) -> Place:
         began = time.perf_counter()
-        place = self._walk.place(cursor, guessed)
         if script := self._start.script:
             token = script[len(self._walk.tokens) - len(self._start.prefix)]
             only = self._walk.masker.of(np.arange(self._walk.vocabulary.size) == token)
             place = Place(cursor, only, None, True, 0)
+        else:
+            place = self._walk.place(cursor, guessed)
         self._places.append(place)
         self._mask_seconds += time.perf_counter() - began
         return place
 
     def _forks_at(self, place: Place) -> bool:
         """Whether a search may branch here, and only the grammar decides where a token leads."""
-        settings, cursor = self.settings, place.cursor
+        settings = self.settings
         plain = not (settings.stop or settings.stop_tokens or self._start.until)
         settled = settings.horizon == 0 or (settings.open_cuts and place.open)
-        formal = settings.field_cuts and cursor and cursor.in_key
+        formal = self._is_formal(place)
         return settings.forks and self._hopeful and plain and not (settled or formal or place.tied)
 
     def _table(self, place: Place, first: bool) -> Table:
         table = NO_VALUES
         if self._values and self._learns_at(place) and not (self._pristine or self._novel):
-            table = self._values.table(place.position, self.settings.beta, self._hopeful)
+            optimistic = self._hopeful and not self._is_formal(place)
+            table = self._values.table(place.position, self.settings.beta, optimistic)
         if first and self._start.banned:
             return Table.of(
                 table.by_token | dict.fromkeys(self._start.banned, -math.inf), table.default
             )
         return table
 
+    def _is_formal(self, place: Place) -> bool:
+        return bool(self.settings.field_cuts and place.cursor and place.cursor.in_key)
+
     def _learns_at(self, place: Place) -> bool:
-        """Keys are never searched, so nothing would correct a value that steered them."""
-        formal = self.settings.field_cuts and place.cursor and place.cursor.in_key
-        return bool(self.settings.beta and place.position and not formal)
+        """No search corrects a value that steers a key, so it may choose the spelling alone."""
+        if not (self.settings.beta and place.position):
+            return False
+        return not self._is_formal(place) or self._walk.masker.is_one_text(place.mask)
+
+    def _is_void(self, place: Place, drawn: Drawn) -> bool:
+        """Whether values that do not hold for this prompt may have chosen the token."""
+        usual_spelling = self._is_formal(place) and drawn.logp - drawn.kept > _HALF
+        return bool(self._values) and not (self._pristine or usual_spelling)
 
     def _context(self, place: Place, drawn: Drawn) -> Context | None:
         if self._values is None or not self._learns_at(place):
@@ -200,7 +212,7 @@ class Rollout:
         context = self._context(place, drawn) if self._novel is None else None
         if context:
             self._novel = context.novel
-            if context.novel and self._values and not self._pristine:
+            if context.novel and self._is_void(place, drawn):
                 return Ending(End.NOVEL, context=context)
         (score, rest), depth = self._scores(place, drawn, anywhere), len(walk.tokens)
         self._pristine &= drawn.logp - drawn.best > _NO_REGRET
@@ -211,7 +223,7 @@ class Rollout:
             ending = Ending(End.STOP)
         cut = ending is not None or walk.cuts(place, after)
         value = table.by_token.get(token, table.default)
-        formal = bool(settings.field_cuts and before and before.in_key)
+        formal = self._is_formal(place)
         # A field that a check steers is judged as a whole, which keeps the estimate of
         # what the check blocked unbiased.
         judged = cut if place.tied else not formal and (cut or not probe)

@@ -4,12 +4,12 @@ A value that is too high costs a rejection, and one that is too low hides its br
 claims no more than its evidence shows:
 
 - Evidence is counted by context, so that one prompt sent many times counts once.
-- A value is the highest that any recent context found.
-- A lesson expires, and then its branch is tried again.
+- A value is raised by its spread over the contexts, and the more if they are few.
+- A value fades unless it is confirmed, so that a branch which it hides is tried again.
 - A prompt that is unlike the recent contexts is searched with no values at all.
 """
 
-import math, os
+import math
 from collections.abc import Iterable
 from statistics import fmean
 from typing import NamedTuple
@@ -22,12 +22,13 @@ from gadserve.rollout.messages import Lesson
 
 _POSITIONS = 8192
 _TOKENS_A_POSITION = 256
-_LIFETIME = int(os.environ.get("LIFE", 256))  # In later lessons on the same segment.
-_ENOUGH_CONTEXTS = int(os.environ.get("ENOUGH", 3))  # A value that fewer have confirmed counts in proportion.
-_MARGIN = float(os.environ.get("MARGIN", 0.1))
+_LIFETIME = 1024  # A value has faded after this many lessons on its segment that passed it by.
+_MARGIN = 0.1
+# The more tokens a position has, the likelier that one is far above its mean for some prompt. So
+# the spread counts this many times the logarithm of their number, and at least once.
+_SPREADS = 0.4
 
 
-SD=float(os.environ.get("SD",1));FEW=float(os.environ.get("FEW",1))
 class Table(NamedTuple):
     """Log values for one position, also packed for the sampler."""
 
@@ -50,16 +51,18 @@ NO_VALUES = Table({})
 class _Evidence:
     """What one token at one position was worth, in each context that tried it."""
 
-    __slots__ = ("found", "highest", "learned_at")
+    __slots__ = ("found", "learned_at", "mean", "spread")
 
     def __init__(self) -> None:
         self.found: dict[int, float] = {}
-        self.highest, self.learned_at = 0.0, 0
+        self.mean = self.spread = 0.0
+        self.learned_at = 0
 
     def add(self, context: int, value: float, now: int) -> None:
         remember(self.found, context, value)
-        v = list(self.found.values()); m = sum(v)/len(v); sd = math.sqrt(sum((x-m)**2 for x in v)/len(v))
-        self.highest, self.learned_at = m + SD*sd + FEW/math.sqrt(len(v)), now
+        values, self.learned_at = self.found.values(), now
+        self.mean = sum(values) / len(values)
+        self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
 
 
 class _Position:
@@ -113,16 +116,15 @@ class Values:
 
 
 def _optimistic(position: _Position) -> tuple[dict[int, float], float]:
-    contexts, values = position.contexts, {}
-    needed = min(len(contexts), _ENOUGH_CONTEXTS)
+    spreads, values = max(_SPREADS * math.log(len(position.evidence)), 1), {}
     for token, evidence in position.evidence.items():
-        confirmed = min(len(evidence.found) / needed, 1)
-        fresh = 1 - (abs(contexts.lessons - evidence.learned_at) / _LIFETIME) ** 2
-        values[token] = evidence.highest * confirmed * max(fresh, 0) + _MARGIN
+        margin = _MARGIN + spreads * evidence.spread + 1 / math.sqrt(len(evidence.found))
+        age = (position.contexts.lessons - evidence.learned_at) / _LIFETIME
+        values[token] = (evidence.mean + margin) * max(1 - age**2, 0)
     return values, 0.0
 
 
 def _best_guess(position: _Position) -> tuple[dict[int, float], float]:
     """A token that was never tried is taken to be worth what the others are."""
-    values = {token: fmean(each.found.values()) for token, each in position.evidence.items()}
+    values = {token: each.mean for token, each in position.evidence.items()}
     return values, fmean(values.values())

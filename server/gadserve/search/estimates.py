@@ -42,22 +42,23 @@ def _segments(leaf: Node) -> list[Node]:
 
 
 def log_mass(leaf: Node) -> float:
-    """Estimate log P(constraint). At each node the tried tokens stand for all allowed ones.
+    """Estimate log P(constraint).
 
     For one rollout this is the product of the kept masses; for a whole tree it is exact.
     """
-    total = 0.0
-    for start in _segments(leaf):
-        if len(start.children) == 1 and start.children[0].step.cut:
-            total += start.children[0].step.kept
-            continue
-        values: dict[Node, float] = {}
-        for node in reversed(_inner(start)):
-            known = [c for c in node.children if c.step.cut or c in values] or node.children
-            found = log_sum(c.step.score + values.get(c, 0.0) for c in known)
-            values[node] = known[0].step.kept + found - log_sum(c.step.score for c in known)
-        total += values[start]
-    return total
+    return sum(map(mass_below, _segments(leaf)))
+
+
+def mass_below(start: Node) -> float:
+    """Estimate the mass that reaches the next cut. The tried tokens stand for all allowed ones."""
+    if len(start.children) == 1 and start.children[0].step.cut:
+        return start.children[0].step.kept
+    values: dict[Node, float] = {}
+    for node in reversed(_inner(start)) if start.children else ():
+        known = [c for c in node.children if c.step.cut or c in values] or node.children
+        found = log_sum(c.step.score + values.get(c, 0.0) for c in known)
+        values[node] = known[0].step.kept + found - log_sum(c.step.score for c in known)
+    return values.get(start, 0.0)
 
 
 def unaided(leaf: Node) -> float:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from gadserve.constraint.spec import Built
 from gadserve.errors import BudgetExhausted, ChecksFailed
 from gadserve.rollout.messages import End, Ending, Fork, Lesson, Report, Settings, Start, Verdict
 from gadserve.search import endgame, estimates
@@ -38,6 +39,9 @@ class Rollouts(Protocol):
 
     def size(self, token: int) -> int:
         """Return the bytes of text that a token adds."""
+
+    def under(self, built: Built) -> "Rollouts":
+        """Return the same model for the settings of another grammar."""
 
 
 @dataclass

@@ -9,7 +9,9 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from operator import attrgetter
 from random import Random
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from gadserve.rollout.trial import best, log_sum
 
 _ROOT = Step(-1, 0.0, 0.0, 0.0, 0.0, 0, cut=True)
 _DOUBT = 3.0
+_offset = attrgetter("offset")
 
 
 class Node:
@@ -71,6 +74,12 @@ class Node:
         while node.parent and node.parent.depth and node.parent.offset >= offset:
             node = node.parent
         return node
+
+
+def within(nodes: list[Node], start: int, end: int) -> list[Node]:
+    """Return the tokens of a text that overlap a range of its bytes."""
+    first = bisect_right(nodes, start, key=_offset)
+    return nodes[first : bisect_left(nodes, end, key=_offset) + 1]
 
 
 class Landing(NamedTuple):

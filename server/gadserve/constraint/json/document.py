@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from gadserve import limits
+from gadserve.constraint.json.schema import pointer
 
 _LEXEME = re.compile(
     rb'[\s,:]*+(?:([\[{])|([\]}])|("(?:[^"\\]++|\\.)*+")|(true|false|null)|(-?[\d.eE+-]++))', re.S
@@ -40,6 +41,20 @@ class Value:
             return ()
         key = list(self.parent.children).index(self.key) if isinstance(self.key, int) else self.key
         return (*self.parent.current_path, key)
+
+    @property
+    def root(self) -> Value:
+        return self.parent.root if self.parent else self
+
+    def find(self, path: Iterable[str | int]) -> Value | None:
+        """Return the value that was written at a path, unless it has been dropped."""
+        node: Value | None = self
+        for key in path:
+            node = node.children.get(key) if node else None
+        return node
+
+    def named(self, json_pointer: str) -> Value | None:
+        return next((value for value in self.walk() if pointer(value.path) == json_pointer), None)
 
     def at(self, current_path: Iterable[str | int]) -> Value:
         node = self

@@ -1,0 +1,151 @@
+"""Turn one draw into the text that the client would receive, and judge that text."""
+
+import asyncio
+import math
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from gadserve.answer import guard
+from gadserve.answer.candidate import Candidate
+from gadserve.answer.model import Model
+from gadserve.answer.task import Task
+from gadserve.checks.base import shown
+from gadserve.checks.review import Failure, Outcome
+from gadserve.conflict.audit import Audit, Bend, unsettled
+from gadserve.conflict.demands import Demands
+from gadserve.conflict.edits import Edit, encode
+from gadserve.conflict.probe import Prober
+from gadserve.conflict.synonyms import Synonyms
+from gadserve.conflict.verdicts import Verdict
+from gadserve.constraint.json.document import Document
+from gadserve.meaning.spelling import respellings
+from gadserve.rollout.messages import End
+
+_MOST_RESPELLINGS = 12  # Each runs the checks of the whole call.
+
+
+@dataclass
+class Inspection:
+    """Call it on ever longer prefixes of one draw. vLLM's parser will see `thought` before it."""
+
+    task: Task
+    model: Model
+    thought: str
+    prober: Prober
+    candidate: Candidate = field(default_factory=Candidate)
+
+    def __post_init__(self) -> None:
+        task = self.task
+        self._review = task.review(self.thought)
+        synonyms = Synonyms(self.model.prompt)
+        sources, constraint = task.ask.sources, task.constraint
+        self._audit = Audit(self.prober, synonyms, sources, constraint.start, constraint.slots)
+        self._document = Document()  # The drawn text, where it is one JSON document.
+        self._closing: list[Edit] = []
+        self._lossy, self._looked_at = False, 0
+
+    async def __call__(self, sent: int) -> None:
+        """Bring the candidate's text and outcome up to date. So many bytes have been sent."""
+        candidate, ending = self.candidate, self.candidate.ending
+        if ending and ending.kind == End.CLOSED:
+            self._close(sent)
+        await self._find_bends(final=ending is not None)
+        outcome = await self._judge(final=ending is not None)
+        if ending and self.task.ask.tools:
+            outcome = await self._without_swaps(outcome)
+        if any(bend.verdict.refused for bend in candidate.bends):
+            outcome.failures = [replace(failure, fatal=True) for failure in outcome.failures]
+        candidate.outcome = outcome.moved(candidate.drawn_offset) if candidate.edits else outcome
+
+    def hold(self) -> float:
+        """Return from which byte on the drawn text may yet be taken back."""
+        candidate, plan = self.candidate, self.task.document
+        holds = [candidate.outcome.hold, *(edit.start for edit in candidate.edits[:1])]
+        if plan:
+            document = self._document.feed(candidate.drawn)
+            holds.append(unsettled(plan, document, len(candidate.drawn)))
+            if self.prober.search.settings.guard:
+                holds.append(guard.unfinished_member(document, candidate.drawn) or math.inf)
+        return min(holds)
+
+    def _close(self, sent: int) -> None:
+        candidate, constraint = self.candidate, self.task.constraint
+        if not constraint.plans:
+            candidate.filled = [""]
+            return
+
+        def fits(edit: Edit) -> bool:
+            trial = replace(candidate, edits=[edit], outcome=Outcome())
+            kept, rest = trial.tokens(self.model.encode)
+            return kept + len(rest) <= self.prober.search.settings.max_tokens
+
+        written = candidate.nodes[-2].offset if len(candidate.nodes) > 1 else 0
+        edit, candidate.filled = guard.best_closing(
+            constraint.start(), candidate.drawn, written, sent, fits
+        )
+        self._closing = [edit] if edit else []
+
+    async def _find_bends(self, final: bool) -> None:
+        candidate, task, audit = self.candidate, self.task, self._audit
+        self._lossy = self._lossy or audit.is_needed(candidate.nodes[self._looked_at :])
+        self._looked_at = len(candidate.nodes)
+        if not (self._lossy and task.is_narrowed):
+            return
+        if task.document:
+            offset = self._document.offset
+            root = self._document.feed(candidate.drawn, final=final).root
+            if root and (final or self._document.offset > offset):
+                await audit.examine(0, task.document, root, candidate.nodes, candidate.drawn)
+        elif final:
+            for index, (plan, root, located) in enumerate(
+                task.documents(candidate.drawn, self.thought)
+            ):
+                if plan and root and located:
+                    await audit.examine(index, plan, root, candidate.nodes, candidate.drawn)
+        end = min((edit.start for edit in self._closing), default=math.inf)
+        candidate.bends = [bend for bend in audit.bends if (bend.value.end or 0) <= end]
+
+    async def _judge(self, final: bool) -> Outcome:
+        candidate, before = self.candidate, self.candidate.edits
+        edits = (edit for bend in candidate.bends for edit in bend.verdict.edits)
+        changes = (e for e in edits if e.data != candidate.drawn[e.start : e.end])
+        candidate.edit([*changes, *self._closing])
+        if candidate.edits != before:
+            self._review = self.task.review(self.thought)
+        return await self._review(candidate.text, final=final)
+
+    async def _without_swaps(self, outcome: Outcome) -> Outcome:
+        """An argument that fails may be spelt another way, and is never drawn again."""
+        candidate = self.candidate
+        for failure in list(outcome.failures):
+            plan, value, located = self.task.subject(candidate.text, self.thought, failure)
+            if failure.fatal or not (plan and value) or isinstance(value.data, list | dict):
+                continue
+            demands = Demands.at(plan, value.path)
+            if not demands.refuses or demands.droppable:
+                continue
+            if located and isinstance(value.data, str) and demands.enforce is None:
+                place = [candidate.drawn_offset(at or 0) for at in (value.start, value.end)]
+                for spelling in await asyncio.to_thread(_usual_spellings, value.data):
+                    reason = f"{failure.violation.message} {shown(spelling)} stands for it."
+                    edit = Edit(place[0], place[1], encode(spelling))
+                    verdict = Verdict([edit], repair=(failure.violation.check, reason))
+                    candidate.bends.append(Bend(failure.document, value, value.data, verdict))
+                    trial = await self._judge(final=True)
+                    if not any(_same_place(failure, other) for other in trial.failures):
+                        return await self._without_swaps(trial)
+                    candidate.bends.pop()
+                outcome = await self._judge(final=True)
+            outcome.failures = [replace(each, fatal=True) for each in outcome.failures]
+            break
+        return outcome
+
+
+def _usual_spellings(text: str) -> list[object]:
+    return list(islice(respellings(text), _MOST_RESPELLINGS))
+
+
+def _same_place(one: Failure, other: Failure) -> bool:
+    """A fault against the schema hides every other, so it may be that the place still fails."""
+    same = (one.document, one.violation.path) == (other.document, other.violation.path)
+    return same or (other.violation.check == "schema" and one.violation.check != "schema")

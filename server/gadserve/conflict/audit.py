@@ -1,0 +1,115 @@
+"""Go through the documents of one candidate, and settle each value that a mask may have bent."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gadserve.checks.base import Sources, holder
+from gadserve.checks.plan import CheckPlan
+from gadserve.conflict import suspects
+from gadserve.conflict.demands import Demands
+from gadserve.conflict.edits import encode
+from gadserve.conflict.probe import Prober
+from gadserve.conflict.synonyms import Synonyms
+from gadserve.conflict.verdicts import Arbiter, Verdict
+from gadserve.constraint.expr import Slot
+from gadserve.constraint.json.document import Document, Value
+from gadserve.constraint.reader import Cursor, StringRules
+from gadserve.search.tree import Node, within
+
+_IMPLAUSIBLE = math.log(0.05)
+_LONGEST_RESPELT = 64  # Bytes. A stream holds a value back for no longer, but for a quote.
+
+
+class Bend(NamedTuple):
+    """A value that is not what the model meant."""
+
+    document: int  # Its number among those of the text.
+    value: Value
+    meant: Any
+    verdict: Verdict
+
+
+@dataclass
+class Audit:
+    """Call `examine` on ever longer prefixes of one draw. `start` is its grammar's first cursor."""
+
+    prober: Prober
+    synonyms: Synonyms
+    sources: Sources
+    start: Callable[[], Cursor]
+    slots: Callable[[], list[Slot]]
+    bends: list[Bend] = field(default_factory=list)
+    _done: set[Value] = field(default_factory=set)
+    _text: bytes = b""
+    _cursor: Cursor | None = None
+
+    def is_needed(self, nodes: list[Node]) -> bool:
+        greedy = self.prober.search.tree.greedy
+        return any(suspects.is_lossy(node, greedy) for node in nodes)
+
+    async def examine(
+        self, index: int, plan: CheckPlan, root: Value, nodes: list[Node], text: bytes
+    ) -> None:
+        """Settle the values of a document that have closed since the last call."""
+        self._text, greedy = text, self.prober.search.tree.greedy
+        arbiter = Arbiter(self.sources, self._admits, self.synonyms)
+        for value, demands in self._closed(root, Demands.at(plan)):
+            spans = suspects.windows(value, demands, text)
+            own = list(dict.fromkeys(node for span in spans for node in within(nodes, *span)))
+            doubted = suspects.suspects(own, greedy)
+            if not doubted or _names_a_passage(value, plan) or not arbiter.may_conflict(demands):
+                continue
+            meant = await self.prober.value(value, doubted, own[-1])
+            if meant is None or meant.data == value.data:
+                continue
+            blocked = sum(node.step.passed for node in own) < _IMPLAUSIBLE
+            verdict = await arbiter.verdict(value, meant.data, demands, blocked)
+            if verdict != Verdict():
+                self.bends.append(Bend(index, value, meant.data, verdict))
+
+    def _closed(self, value: Value, demands: Demands) -> Iterator[tuple[Value, Demands]]:
+        if not demands.narrows:
+            return
+        for key, child in value.children.items():
+            if child not in self._done:
+                yield from self._closed(child, demands.below(key))
+        if value.end is not None and value not in self._done:
+            self._done.add(value)
+            yield value, demands
+
+    def _admits(self, value: Value, data: Any) -> bool:
+        start = self.start()
+        rules = StringRules(self.slots(), {})
+        known = self._cursor if self._cursor and len(self._cursor.text) <= value.start else start
+        cursor = self._cursor = known.advance(self._text[len(known.text) : value.start])
+        written = encode(data)
+        after = cursor.advance(written) if cursor and rules.allows(cursor, written) else None
+        # A number may be no more than the beginning of one that is allowed.
+        return bool(after and (not after.state.distance or after.state.next_bytes() & {*b",]}"}))
+
+
+def unsettled(plan: CheckPlan, document: Document, size: int) -> float:
+    """Return from which byte a value that is being written may yet be edited."""
+    container = document.open
+    if container is None:
+        path: tuple[str | int, ...] | None = None if document.root else ()
+    elif isinstance(container.data, list):
+        path = (*container.path, len(container.data))
+    else:
+        path = (*container.path, document.key[0]) if document.key else None
+    if path is None or size - document.offset > _LONGEST_RESPELT:
+        return math.inf
+    return document.offset if suspects.is_shaped(Demands.at(plan, path)) else math.inf
+
+
+def _names_a_passage(value: Value, plan: CheckPlan) -> bool:
+    """Such an id is right if its quote is, whichever id the model began with."""
+    if not isinstance(value.key, str) or not value.parent:
+        return False
+    demands = Demands.at(plan, holder(value).path)
+    names = {name for part in demands.parts for name in part.get("properties", ())}
+    siblings = (demands.below(name) for name in names)
+    quotes = (each.quote or each.below(0).quote for each in siblings)
+    return any(quote and quote.by == value.key for quote in quotes)

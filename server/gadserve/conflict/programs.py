@@ -1,0 +1,41 @@
+"""The query that the model meant, where the names in a mask led it to write another."""
+
+from typing import NamedTuple
+
+from gadserve.conflict.probe import Prober
+from gadserve.conflict.suspects import HALF, is_lossy
+from gadserve.languages import Language
+from gadserve.search.tree import Node
+
+
+class Broken(NamedTuple):
+    """A program that fails its check, as far as it was written."""
+
+    text: str
+    message: str
+
+
+async def first_meant(prober: Prober, language: Language) -> Broken | None:
+    """Follow the draw's first rollout to where a name was banned, and on without the names."""
+    if language.relaxed_ebnf == language.ebnf:
+        return None
+    search = prober.search
+    for node in [node for node in _first_rollout(search.tree.root) if _lost(node, prober)][:4]:
+        if not (text := await prober.text([node], None, search.settings.max_tokens)):
+            continue
+        program = text.decode(errors="replace")
+        fault = await language.check(program, final=True)
+        # A fault further on is one that the probe made, and the draw never came to.
+        if fault and len(program[: fault.start].encode()) <= node.offset:
+            return Broken(program, fault.message)
+    return None
+
+
+def _first_rollout(root: Node) -> list[Node]:
+    while root.children:
+        root = root.children[0]
+    return root.lineage()
+
+
+def _lost(node: Node, prober: Prober) -> bool:
+    return is_lossy(node, True) if prober.search.tree.greedy else node.step.kept < HALF

@@ -1,0 +1,148 @@
+"""Compare a value with the one that the model meant, and say what is to become of it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gadserve.checks.base import Sources, holder, shown
+from gadserve.conflict.demands import Demands
+from gadserve.conflict.edits import Edit
+from gadserve.conflict.synonyms import Synonyms
+from gadserve.constraint.json.document import Value
+from gadserve.meaning.spelling import Relation, is_code, relation, respellings
+from gadserve.quoting.snapping import Snap
+
+_MOST_COMPARED = 512  # Past this many options, only the usual spellings are looked up.
+
+
+@dataclass
+class Verdict:
+    """With no field set, the value stands."""
+
+    edits: list[Edit] = field(default_factory=list)
+    overruled: bool = False  # What comes back differs in substance from what was meant.
+    refused: bool = False  # The edit puts back what was meant, so that the checker can fail it.
+    repair: tuple[str, str] | None = None  # The check that the value meant fails, and why.
+
+
+@dataclass
+class Arbiter:
+    """`admits` says whether the grammar would have let other data through in a value's place."""
+
+    sources: Sources
+    admits: Callable[[Value, Any], bool]
+    synonyms: Synonyms
+
+    def may_conflict(self, demands: Demands) -> bool:
+        """Plain words that the prompt does not show are aligned, whatever the model meant."""
+        options = self._options(demands)
+        coded = any(not isinstance(each, str) or is_code(each) for each in options[:_MOST_COMPARED])
+        return not options or coded or self.synonyms.are_shown(options)
+
+    async def verdict(self, value: Value, meant: Any, demands: Demands, blocked: bool) -> Verdict:
+        """`blocked` says that a check's mask left next to none of the value's mass."""
+        if isinstance(value.data, list):
+            fits = not isinstance(meant, list) or _count_fits(len(meant), demands)
+            return Verdict() if fits else _conflict(value, meant, demands)
+        if demands.quote and isinstance(meant, str):
+            return await self._of_quote(value, meant, demands, blocked)
+        if isinstance(meant, list | dict) or self._allowed(value, meant, demands):
+            return Verdict()
+        found = await asyncio.to_thread(relation, meant, value.data)
+        if found is Relation.SAME:
+            return Verdict()
+        return await self._of_scalar(value, meant, demands, found)
+
+    async def _of_scalar(
+        self, value: Value, meant: Any, demands: Demands, found: Relation
+    ) -> Verdict:
+        options = self._options(demands)
+        spellings = await asyncio.to_thread(_spellings, meant, options)
+        for spelling in spellings:
+            if self._allowed(value, spelling, demands):
+                return _respelt(value, meant, spelling, demands)
+        if options and not self.synonyms.are_shown(options):
+            # The model could not know them, so only what the caller said can conflict.
+            given = found is Relation.DIFFERENT and self.synonyms.are_shown([meant])
+            return _conflict(value, meant, demands) if given else Verdict()
+        if options and found is Relation.UNKNOWN and meant not in options:
+            synonym = await self.synonyms.among(meant, options, value.data)
+            if synonym == value.data:
+                return Verdict()
+            if synonym is not None and self._allowed(value, synonym, demands):
+                return _respelt(value, meant, synonym, demands)
+        return _conflict(value, meant, demands)
+
+    async def _of_quote(self, value: Value, meant: str, demands: Demands, blocked: bool) -> Verdict:
+        quote = demands.quote
+        assert quote
+        named = holder(value).children.get(quote.by) if quote.by else None
+        named = named if named and named.start < value.start else None
+        name = str(named.data) if named else None
+        snap = await asyncio.to_thread(quote.nearest, meant, name, self.sources)
+        if snap and not blocked and snap.text == meant:
+            return Verdict()  # Both are true quotes, and the draw chose between them.
+        if demands.enforce == "steer":
+            return Verdict(overruled=relation(meant, value.data) is not Relation.SAME)
+        reason = ("quote", f"{shown(meant)} does not stand in {quote.of}.")
+        if snap and (verdict := self._snapped(value, named, snap, demands)):
+            same = not verdict.edits[1:] and relation(meant, snap.text) is Relation.SAME
+            verdict.repair = None if same else reason
+            return verdict
+        if not demands.refuses and self.admits(value, None):
+            return Verdict([Edit.of(value, None)], overruled=True, repair=reason)
+        return Verdict([Edit.of(value, meant)], refused=not demands.droppable)
+
+    def _snapped(
+        self, value: Value, named: Value | None, snap: Snap, demands: Demands
+    ) -> Verdict | None:
+        """Return None where the span may not stand in for the quote."""
+        elsewhere = named is not None and str(named.data) != str(snap.source)
+        if demands.refuses and (elsewhere or not snap.faithful):
+            return None
+        if not self.admits(value, snap.text):
+            cut_short = not elsewhere and value.data in snap.text and not demands.refuses
+            return Verdict(overruled=True) if cut_short else None
+        edits = [Edit.of(value, snap.text)]
+        if named and elsewhere:
+            source = str(snap.source) if isinstance(named.data, str) else snap.source
+            edits.append(Edit.of(named, source))
+        return Verdict(edits, overruled=not snap.faithful)
+
+    def _options(self, demands: Demands) -> list[Any]:
+        member = demands.member
+        options = member.items(self.sources) if member else demands.options
+        return [each for each in options if each is not None and not isinstance(each, list | dict)]
+
+    def _allowed(self, value: Value, data: Any, demands: Demands) -> bool:
+        member = demands.member if isinstance(data, str) else None
+        return (not member or data in member.items(self.sources)) and self.admits(value, data)
+
+
+def _spellings(meant: Any, options: Sequence[Any]) -> Iterable[Any]:
+    """Return what stands for the value meant. Of the options, that must be a single one."""
+    compared = options if len(options) <= _MOST_COMPARED else ()
+    same = {option for option in compared if relation(meant, option) is Relation.SAME}
+    return [*same] if len(same) == 1 else [*respellings(meant)]
+
+
+def _count_fits(count: int, demands: Demands) -> bool:
+    least = max(demands.values("minItems"), default=0)
+    return bool(least <= count <= min(demands.values("maxItems"), default=math.inf))
+
+
+def _respelt(value: Value, meant: Any, spelling: Any, demands: Demands) -> Verdict:
+    if demands.enforce == "steer":
+        return Verdict(overruled=True)
+    reason = f"{shown(meant)} is not allowed, and {shown(spelling)} stands for it."
+    return Verdict(
+        [Edit.of(value, spelling)], repair=("in" if demands.member else "schema", reason)
+    )
+
+
+def _conflict(value: Value, meant: Any, demands: Demands) -> Verdict:
+    if demands.refuses:
+        return Verdict([Edit.of(value, meant)], refused=True)
+    return Verdict(overruled=True)
