@@ -37,8 +37,8 @@ def test_each_row_is_the_inverse_cdf_of_its_weights(seed):
         token = cdf.searchsorted(row.uniform) if row.temperature else weights.argmax()
         others = np.delete(weights, token)
         rest = logsumexp(others) if row.temperature else others.max()
-        expected = (token, logp[token], logp.max(), logsumexp(logp[mask]), rest)
-        assert drawn[:5] == pytest.approx(expected, rel=1e-5, abs=1e-3)
+        expected = (token, logp[token], logp.max(), logsumexp(logp[mask]), rest, logp.argmax())
+        assert drawn[:6] == pytest.approx(expected, rel=1e-5, abs=1e-3)
 
 
 def outcomes(probabilities, mask, **fields):
@@ -46,7 +46,7 @@ def outcomes(probabilities, mask, **fields):
     logits = torch.tensor(probabilities).log().expand(50, -1).contiguous()
     return {
         int(token): (np.exp(logp), np.exp(kept))
-        for token, logp, _, kept, _ in step(logits, [np.array(mask)], rows)
+        for token, logp, _, kept, *_ in step(logits, [np.array(mask)], rows)
     }
 
 

@@ -15,7 +15,6 @@ from gadserve.conflict.audit import Audit, Bend, unsettled
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit, encode
 from gadserve.conflict.probe import Prober
-from gadserve.conflict.synonyms import Synonyms
 from gadserve.conflict.verdicts import Verdict
 from gadserve.constraint.json.document import Document
 from gadserve.meaning.spelling import respellings
@@ -37,9 +36,8 @@ class Inspection:
     def __post_init__(self) -> None:
         task = self.task
         self._review = task.review(self.thought)
-        synonyms = Synonyms(self.model.prompt)
         sources, constraint = task.ask.sources, task.constraint
-        self._audit = Audit(self.prober, synonyms, sources, constraint.start, constraint.slots)
+        self._audit = Audit(self.prober, self.model.prompt, sources, constraint.start, constraint.slots)
         self._document = Document()  # The drawn text, where it is one JSON document.
         self._closing: list[Edit] = []
         self._lossy, self._looked_at = False, 0

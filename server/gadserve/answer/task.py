@@ -18,7 +18,7 @@ from gadserve.checks.quote import Quote
 from gadserve.checks.review import Failure, Review
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Built, Spec
+from gadserve.constraint.spec import Spec
 from gadserve.languages import Language
 
 _SOURCES_COMPARED = 64
@@ -104,14 +104,13 @@ class Task:
         constraint = self.constraint
         return bool(constraint.built.loose) and any(plan.narrowing for plan in constraint.plans)
 
-    async def relaxed(self) -> tuple[str, Built]:
-        """Return the key and the program of the grammar under which the model says what it means."""
+    async def relaxed(self) -> Constraint:
+        """Return the constraint under which the model can say what it means."""
         spec, language = self.constraint.spec, self.ask.language
         spec = (
             replace(spec, source=language.relaxed_ebnf) if language else replace(spec, relaxed=True)
         )
-        constraint = await self.constraints.get(spec, self.ask.label)
-        return constraint.key, constraint.built
+        return await self.constraints.get(spec, self.ask.label)
 
     def review(self, thought: str = "") -> Review:
         """Return a review for one candidate. vLLM's parser will see `thought` before it."""

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gadserve.checks.base import Sources, holder
+from gadserve.checks.base import Sources, holder, is_number
 from gadserve.checks.plan import CheckPlan
 from gadserve.conflict import suspects
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import encode
 from gadserve.conflict.probe import Prober
-from gadserve.conflict.synonyms import Synonyms
 from gadserve.conflict.verdicts import Arbiter, Verdict
 from gadserve.constraint.expr import Slot
 from gadserve.constraint.json.document import Document, Value
@@ -36,7 +35,7 @@ class Audit:
     """Call `examine` on ever longer prefixes of one draw. `start` is its grammar's first cursor."""
 
     prober: Prober
-    synonyms: Synonyms
+    prompt: Callable[[], str]
     sources: Sources
     start: Callable[[], Cursor]
     slots: Callable[[], list[Slot]]
@@ -54,14 +53,17 @@ class Audit:
     ) -> None:
         """Settle the values of a document that have closed since the last call."""
         self._text, greedy = text, self.prober.search.tree.greedy
-        arbiter = Arbiter(self.sources, self._admits, self.synonyms)
+        arbiter = Arbiter(self.sources, self._admits, self.prompt)
         for value, demands in self._closed(root, Demands.at(plan)):
             spans = suspects.windows(value, demands, text)
             own = list(dict.fromkeys(node for span in spans for node in within(nodes, *span)))
             doubted = suspects.suspects(own, greedy)
-            if not doubted or _names_a_passage(value, plan) or not arbiter.may_conflict(demands):
+            if not doubted or _names_a_passage(value, plan):
                 continue
-            meant = await self.prober.value(value, doubted, own[-1])
+            if not await arbiter.may_conflict(demands):
+                continue
+            signs = is_number(value.data) and not self._begins(value, b"-")
+            meant = await self.prober.value(value, doubted, own[-1], signs)
             if meant is None or meant.data == value.data:
                 continue
             blocked = sum(node.step.passed for node in own) < _IMPLAUSIBLE
@@ -80,14 +82,17 @@ class Audit:
             yield value, demands
 
     def _admits(self, value: Value, data: Any) -> bool:
-        start = self.start()
-        rules = StringRules(self.slots(), {})
-        known = self._cursor if self._cursor and len(self._cursor.text) <= value.start else start
-        cursor = self._cursor = known.advance(self._text[len(known.text) : value.start])
-        written = encode(data)
-        after = cursor.advance(written) if cursor and rules.allows(cursor, written) else None
+        after = self._begins(value, encode(data))
         # A number may be no more than the beginning of one that is allowed.
         return bool(after and (not after.state.distance or after.state.next_bytes() & {*b",]}"}))
+
+    def _begins(self, value: Value, written: bytes) -> Cursor | None:
+        """Return where the grammar stands if these bytes take the value's place, if they may."""
+        known = self._cursor
+        known = known if known and len(known.text) <= value.start else self.start()
+        cursor = self._cursor = known.advance(self._text[len(known.text) : value.start])
+        allowed = cursor and StringRules(self.slots(), {}).allows(cursor, written)
+        return cursor.advance(written) if cursor and allowed else None
 
 
 def unsettled(plan: CheckPlan, document: Document, size: int) -> float:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gadserve.conflict.probe import Prober
+from gadserve.conflict.probe import MOST_PROBES, Prober
 from gadserve.conflict.suspects import HALF, is_lossy
 from gadserve.languages import Language
 from gadserve.search.tree import Node
@@ -20,8 +20,9 @@ async def first_meant(prober: Prober, language: Language) -> Broken | None:
     if language.relaxed_ebnf == language.ebnf:
         return None
     search = prober.search
-    for node in [node for node in _first_rollout(search.tree.root) if _lost(node, prober)][:4]:
-        if not (text := await prober.text([node], None, search.settings.max_tokens)):
+    lossy = [node for node in _first_rollout(search.tree.root) if _lost(node, search.tree.greedy)]
+    for node in lossy[:MOST_PROBES]:
+        if not (text := await prober.text(node)):
             continue
         program = text.decode(errors="replace")
         fault = await language.check(program, final=True)
@@ -37,5 +38,5 @@ def _first_rollout(root: Node) -> list[Node]:
     return root.lineage()
 
 
-def _lost(node: Node, prober: Prober) -> bool:
-    return is_lossy(node, True) if prober.search.tree.greedy else node.step.kept < HALF
+def _lost(node: Node, greedy: bool) -> bool:
+    return is_lossy(node, greedy) and (greedy or node.step.kept < HALF)

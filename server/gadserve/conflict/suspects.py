@@ -68,10 +68,11 @@ def _between_items(array: Value, demands: Demands) -> list[Range]:
 
 
 def is_lossy(node: Node, greedy: bool) -> bool:
-    """A quick test, true for at least one token of every value that `suspects` would name."""
-    if greedy:
-        return node.step.score < _NO_REGRET or node.step.passed == -math.inf
-    return not _is_sure(node)
+    """Whether the model would rather have written another token."""
+    step = node.step
+    if step.token == step.favourite:
+        return False
+    return not greedy or step.score < _NO_REGRET or step.passed == -math.inf
 
 
 def suspects(nodes: list[Node], greedy: bool) -> list[Node]:
@@ -84,12 +85,7 @@ def suspects(nodes: list[Node], greedy: bool) -> list[Node]:
         return []
     least = HALF if min(masses) < HALF else _NOTABLE
     losing = (segment for segment, mass in zip(segments, masses, strict=True) if mass < least)
-    return [node for segment in losing for node in segment if not _is_sure(node)]
-
-
-def _is_sure(node: Node) -> bool:
-    """Whether the model would have taken this token under any mask that allows it."""
-    return min(node.step.score, node.step.kept) > HALF
+    return [node for segment in losing for node in segment if is_lossy(node, greedy)]
 
 
 def _segment(node: Node) -> Node:

@@ -2,19 +2,17 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from gadserve.checks.base import Sources, holder, shown
+from gadserve.conflict import options as listed
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit
-from gadserve.conflict.synonyms import Synonyms
 from gadserve.constraint.json.document import Value
-from gadserve.meaning.spelling import Relation, is_code, relation, respellings
+from gadserve.meaning.spelling import Relation, relation
 from gadserve.quoting.snapping import Snap
-
-_MOST_COMPARED = 512  # Past this many options, only the usual spellings are looked up.
 
 
 @dataclass
@@ -33,13 +31,14 @@ class Arbiter:
 
     sources: Sources
     admits: Callable[[Value, Any], bool]
-    synonyms: Synonyms
+    prompt: Callable[[], str]
 
-    def may_conflict(self, demands: Demands) -> bool:
+    async def may_conflict(self, demands: Demands) -> bool:
         """Plain words that the prompt does not show are aligned, whatever the model meant."""
         options = self._options(demands)
-        coded = any(not isinstance(each, str) or is_code(each) for each in options[:_MOST_COMPARED])
-        return not options or coded or self.synonyms.are_shown(options)
+        if not options or listed.are_shown(options, self.prompt()):
+            return True
+        return not await asyncio.to_thread(listed.are_plain_words, options)
 
     async def verdict(self, value: Value, meant: Any, demands: Demands, blocked: bool) -> Verdict:
         """`blocked` says that a check's mask left next to none of the value's mass."""
@@ -59,20 +58,15 @@ class Arbiter:
         self, value: Value, meant: Any, demands: Demands, found: Relation
     ) -> Verdict:
         options = self._options(demands)
-        spellings = await asyncio.to_thread(_spellings, meant, options)
-        for spelling in spellings:
+        for spelling in await asyncio.to_thread(listed.spellings, meant, options):
             if self._allowed(value, spelling, demands):
                 return _respelt(value, meant, spelling, demands)
-        if options and not self.synonyms.are_shown(options):
+        if options and not listed.are_shown(options, self.prompt()):
             # The model could not know them, so only what the caller said can conflict.
-            given = found is Relation.DIFFERENT and self.synonyms.are_shown([meant])
+            given = found is Relation.DIFFERENT and listed.are_shown([meant], self.prompt())
             return _conflict(value, meant, demands) if given else Verdict()
-        if options and found is Relation.UNKNOWN and meant not in options:
-            synonym = await self.synonyms.among(meant, options, value.data)
-            if synonym == value.data:
-                return Verdict()
-            if synonym is not None and self._allowed(value, synonym, demands):
-                return _respelt(value, meant, synonym, demands)
+        if options and listed.is_short_for(meant, value.data, value.key, options):
+            return Verdict()
         return _conflict(value, meant, demands)
 
     async def _of_quote(self, value: Value, meant: str, demands: Demands, blocked: bool) -> Verdict:
@@ -119,13 +113,6 @@ class Arbiter:
     def _allowed(self, value: Value, data: Any, demands: Demands) -> bool:
         member = demands.member if isinstance(data, str) else None
         return (not member or data in member.items(self.sources)) and self.admits(value, data)
-
-
-def _spellings(meant: Any, options: Sequence[Any]) -> Iterable[Any]:
-    """Return what stands for the value meant. Of the options, that must be a single one."""
-    compared = options if len(options) <= _MOST_COMPARED else ()
-    same = {option for option in compared if relation(meant, option) is Relation.SAME}
-    return [*same] if len(same) == 1 else [*respellings(meant)]
 
 
 def _count_fits(count: int, demands: Demands) -> bool:

@@ -1,5 +1,6 @@
 """Whether one JSON scalar stands for another, as far as that can be said without a model."""
 
+import math
 import re
 from decimal import Decimal
 from enum import Enum, auto
@@ -15,6 +16,7 @@ LONGEST_READ = 200  # Characters. A longer text is no number, date or name.
 URL = re.compile(r"(?:(https?)://)?((?:[\w-]+\.)+[a-z]{2,}(?::\d+)?)([/?#]\S*)?", re.I)
 _EMAIL = re.compile(r"[^\s@]+@[^\s@]+")
 _LONGEST_ABBREVIATION = 6  # Letters, as in "config".
+_NOISY_DECIMALS = 10
 _LONGEST_ENDING = 3  # Letters, as in "cancelled".
 
 
@@ -65,9 +67,15 @@ def _of_literals(meant: float | Decimal | None, written: float | Decimal | None)
     if isinstance(meant, bool) != isinstance(written, bool):
         return UNKNOWN
     one, other = _decimal(meant), _decimal(written)
-    if one.is_nan() or other.is_nan():
+    if not (one.is_finite() and other.is_finite()):
         return UNKNOWN
-    return SAME if one == other else DIFFERENT
+    return SAME if one == other or _is_float_noise(one, other) else DIFFERENT
+
+
+def _is_float_noise(one: Decimal, other: Decimal) -> bool:
+    """Models have learnt to write 12.000000000000002 for 12."""
+    noisy = min(int(number.as_tuple().exponent) for number in (one, other)) <= -_NOISY_DECIMALS
+    return noisy and math.isclose(one, other, rel_tol=1e-14)
 
 
 def _of_addresses(one: str, other: str) -> Relation | None:

@@ -23,7 +23,7 @@ def ending_after(
         return Ending(End.STOP)
     if count == len(start.prefix) + 1 and token == start.unless:
         return Ending(End.STOP)
-    if after and start.target and after.in_key and _is_past(start.target, text):
+    if after and start.target and after.in_key and is_past(start.target, text):
         return Ending(End.STOP)
     if settings.stop and count >= settings.min_tokens and (stop := _stop(walk, settings, text)):
         return stop
@@ -44,7 +44,7 @@ def ending_after(
     return Ending(End.LENGTH, complete=walk.masker.accepts(text))
 
 
-def _is_past(target: Target, text: bytes) -> bool:
+def is_past(target: Target, text: bytes) -> bool:
     """Whether the value has closed, or else one that would have held it."""
     try:
         value = Document(target.document).feed(text).root

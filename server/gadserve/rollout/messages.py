@@ -98,6 +98,7 @@ class Step(Struct, array_like=True):
     prose: bool = False  # The token is free text before or between tags.
     passed: float = 0.0  # Of the mass that the grammar allows, the share that checks let stand.
     distance: int = 0  # The fewest bytes from after the token to an end.
+    favourite: int = -1  # The likeliest token here, allowed or not.
     context: Context | None = None  # On the first token of a segment where values are learned.
 
 

@@ -249,6 +249,7 @@ class Rollout:
                 prose,
                 passed,
                 int(after.state.distance) if after else 0,
+                int(drawn.favourite),
                 context,
             )
         )

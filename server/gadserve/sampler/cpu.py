@@ -48,7 +48,10 @@ def _log(mass: float) -> float:
 
 def draw(logits_V: Floats, row: Row, mask: MaskForm) -> Drawn:
     x_V = logits_V if row.temperature in (0, 1) else logits_V * np.float32(1 / row.temperature)
-    e_V, top = _exponentials(x_V)
+    favourite = int(x_V.argmax())
+    top = float(x_V[favourite])
+    e_V = x_V - top
+    np.exp(e_V, out=e_V)
     norm = top + _log(e_V.sum())
 
     ids_N = mask.allowed
@@ -59,7 +62,7 @@ def draw(logits_V: Floats, row: Row, mask: MaskForm) -> Drawn:
         if rest > 1e-30:
             shift = top - norm
             rest = _log(rest) + shift + row.default
-            return Drawn(token, x_V[token] - norm, shift, _log(total) + shift, rest)
+            return Drawn(token, x_V[token] - norm, shift, _log(total) + shift, rest, favourite)
     if mask.banned is not None:
         x_N = x_V.copy()
         x_N[mask.banned] = -np.inf
@@ -69,7 +72,7 @@ def draw(logits_V: Floats, row: Row, mask: MaskForm) -> Drawn:
 
     e_N, peak = _exponentials(x_N)
     if not peak > -math.inf:
-        return Drawn(0, -math.inf, top - norm, -math.inf, -math.inf)
+        return Drawn(0, -math.inf, top - norm, -math.inf, -math.inf, favourite)
     kept = peak + _log(e_N.sum()) - norm
     if row.tokens or row.default:
         x_N = _valued(x_N, ids_N, row)
@@ -84,7 +87,7 @@ def draw(logits_V: Floats, row: Row, mask: MaskForm) -> Drawn:
         rest = peak + _log(e_N.sum())
     else:
         rest = x_N.max()
-    return Drawn(token, logp, top - norm, kept, rest - norm)
+    return Drawn(token, logp, top - norm, kept, rest - norm, favourite)
 
 
 def _valued(x_N: Floats, ids_N: NDArray[np.intp] | None, row: Row) -> Floats:

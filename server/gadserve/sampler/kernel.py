@@ -1,5 +1,5 @@
 # mypy: disable-error-code="untyped-decorator, no-untyped-call"
-"""The draw on a GPU: one pass over the logits, and a second look at the one block drawn.
+"""The draw on a GPU: one pass over the logits, and a second look at the drawn and the best block.
 
 `_sum_blocks` reduces each block of each row to five numbers. `_finish` picks a block by the
 inverse CDF, then a token within it. So a row needs one random number, not one a token.
@@ -129,7 +129,11 @@ def _finish(
     row, blocks = tl.program_id(0), tl.arange(0, BLOCKS)
     uniform = tl.load(floats + row * 3 + 1)
     mine, used = sums + row * 5 * BLOCKS + blocks, blocks * BLOCK < vocabulary
-    best = tl.max(tl.load(mine, mask=used, other=float("-inf")), 0)
+    best, best_block = tl.max(tl.load(mine, mask=used, other=float("-inf")), 0, return_indices=True)
+    ids = best_block * BLOCK + tl.arange(0, BLOCK)
+    own = logits + tl.load(ints + row * 4).to(tl.int64) * stride + ids
+    tops = tl.load(own, mask=ids < vocabulary, other=float("-inf")).to(tl.float32)
+    favourite = best_block * BLOCK + tl.argmax(tops, 0)
     norm = _logsumexp(tl.load(mine + BLOCKS, mask=used, other=float("-inf")))
     kept = _logsumexp(tl.load(mine + 2 * BLOCKS, mask=used, other=float("-inf")))
     weights = tl.load(mine + tl.where(uniform < 0, 4, 3) * BLOCKS, mask=used, other=float("-inf"))
@@ -148,12 +152,13 @@ def _finish(
     others = tl.where(blocks == block, _logsumexp(near), far)
     rest = tl.where(uniform < 0, tl.maximum(tl.max(near, 0), tl.max(far, 0)), _logsumexp(others))
     logit = tl.max(tl.where(chosen & (valued > float("-inf")), x, float("-inf")), 0)
-    out = drawn + row * 5
+    out = drawn + row * 6
     tl.store(out, tl.where(logit > float("-inf"), block * BLOCK + index, 0).to(tl.float32))
     tl.store(out + 1, logit - norm)
     tl.store(out + 2, best - norm)
     tl.store(out + 3, kept - norm)
     tl.store(out + 4, rest - norm)
+    tl.store(out + 5, favourite.to(tl.float32))
 
 
 def step(logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row], pool_PW: Tensor) -> Tensor:

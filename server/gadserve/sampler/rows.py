@@ -42,10 +42,11 @@ class Drawn(NamedTuple):
 
     token: float
     logp: float  # Of the token.
-    best: float  # Of the best token of the whole vocabulary.
+    best: float  # Of the favourite.
     kept: float  # The mass of the allowed tokens.
     rest: float  # Their mass with values, less the token drawn. At temperature 0: the runner-up.
+    favourite: float  # The best token of the whole vocabulary.
     peeked: bytes = b""  # float32: the logits of the row's `peek`.
 
 
-WIDTH = 5  # The numbers of `Drawn`.
+WIDTH = 6  # The numbers of `Drawn`.
