@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
+from gadserve.constraint.json.formats import FORMATS
 from gadserve.constraint.json.kinds import kinds_of
-from gadserve.constraint.json.patterns import FORMATS
 from gadserve.constraint.json.schema import Parts, Schema, Sub
 
 # Each a subschema's JSON Pointer and a keyword. The mask may let a violation of it through.

@@ -11,49 +11,16 @@ import warnings
 from typing import Any
 
 from gadserve.constraint import expr as ex
-
-_DAY = (
-    r"(0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8])"
-)
-_LEAP = r"\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
-_DATE = rf"(\d\d\d\d-({_DAY})|({_LEAP})-02-29)"
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d{1,12})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)"
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_URI = r"([\w.~:/?#\[\]@!$&'()*+,;=-]|%[\da-fA-F]{2})*"
-_HOST = r"[a-zA-Z\d]([a-zA-Z\d-]*[a-zA-Z\d])?(\.[a-zA-Z\d]([a-zA-Z\d-]*[a-zA-Z\d])?)*"
-_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
-FORMATS = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"{_DATE}[Tt]{_TIME}",
-    "duration": r"P(\d+[YMWD])*(\d+[YMWD]|T(\d+[HMS])+)",
-    "uuid": r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}",
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "ipv6": r"[\da-fA-F]{0,4}(:[\da-fA-F]{0,4}){2,8}(\.\d{1,3}){0,3}",
-    "hostname": _HOST,
-    "email": rf'({_ATOM}(\.{_ATOM})*|"[ -~]*")@({_HOST}|\[[ -~]{{4,}}\])',
-    "uri": rf"[a-zA-Z][a-zA-Z\d+.-]*:{_URI}",
-    "uri-reference": _URI,
-}
-EXACT_FORMATS = ("date", "uuid", "ipv4")
+from gadserve.constraint.json.classes import ranges_of
 
 _ALL: ex.Ranges = ((0, ex.LAST_CODE_POINT),)
-_WORD = ((48, 57), (65, 90), (95, 95), (97, 122))
-_SPACE = (
-    *((9, 13), (32, 32), (0xA0, 0xA0), (0x1680, 0x1680), (0x2000, 0x200A), (0x2028, 0x2029)),
-    *((0x202F, 0x202F), (0x205F, 0x205F), (0x3000, 0x3000), (0xFEFF, 0xFEFF)),
-)
-_CATEGORIES = {
-    op.CATEGORY_DIGIT: ((48, 57),),
-    op.CATEGORY_NOT_DIGIT: ex.complement([(48, 57)]),
-    op.CATEGORY_WORD: _WORD,
-    op.CATEGORY_NOT_WORD: ex.complement(_WORD),
-    op.CATEGORY_SPACE: _SPACE,
-    op.CATEGORY_NOT_SPACE: ex.complement(_SPACE),
-}
 _ANYTHING = ex.Repeat(ex.seq(ex.OPEN, ex.CHARACTER))
 _LONGEST_WIDE_REPEAT = 16  # Each count is a position with a mask over most of the vocabulary.
 _WIDE = 50
+_LINE = ex.complement([(10, 10)])
+_SCOPED_FLAGS = re.IGNORECASE | re.DOTALL
+_FLAGS_AFTER_ANCHOR = re.compile(r"^\^(\(\?[is]+\))")  # Python wants them first.
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|\\[uU]|\\x[89a-fA-F]")
 _READ_OTHERWISE = re.compile(r"\\[<>]|\[[^\[\]]*\[")
 _ESCAPED_BRACKET = re.compile(r"\\[\\\[\]]")
 
@@ -65,12 +32,15 @@ class Pattern:
         self.exact = False
         self.body: ex.Expr | None = None
         source = re.sub(r"\(\?<(?=[A-Za-z_])", "(?P<", source)
+        source = _FLAGS_AFTER_ANCHOR.sub(r"\1^", source)
+        # The validator's Unicode may know cases of a letter that Python's does not.
+        self._cases_known = not _BEYOND_ASCII.search(source)
         try:
             with warnings.catch_warnings(action="error"):  # Such as POSIX classes.
                 tree = parser.parse(source)
-            if not tree.state.flags & (re.IGNORECASE | re.MULTILINE):
-                self._dot = _ALL if tree.state.flags & re.DOTALL else ex.complement([(10, 10)])
-                self.exact = not (tree.state.flags & re.VERBOSE or _is_read_otherwise(source))
+            self._flags: int = tree.state.flags
+            if not self._flags & re.MULTILINE:
+                self.exact = not (self._flags & re.VERBOSE or _is_read_otherwise(source))
                 self.body = self._sequence(tree, True, True)
         except (re.error, Warning, NotImplementedError, OverflowError):
             pass
@@ -98,9 +68,16 @@ class Pattern:
     def _item(self, kind: Any, argument: Any, first: bool, last: bool) -> ex.Expr:
         if kind is op.BRANCH:
             return ex.alt(*(self._sequence(branch, first, last) for branch in argument[1]))
-        if kind is op.SUBPATTERN and not (argument[1] or argument[2]):
-            return self._sequence(argument[3], first, last)
+        if kind is op.SUBPATTERN and not (argument[1] | argument[2]) & ~int(_SCOPED_FLAGS):
+            return self._group(argument, first, last)
         return ex.seq(*[_ANYTHING] * first, self._atom(kind, argument), *[_ANYTHING] * last)
+
+    def _group(self, argument: Any, first: bool, last: bool) -> ex.Expr:
+        outer, (_, added, removed, tree) = self._flags, argument
+        self._flags = (outer | added) & ~removed
+        body = self._sequence(tree, first, last)
+        self._flags = outer
+        return body
 
     def _atom(self, kind: Any, argument: Any) -> ex.Expr:
         if kind in (op.MAX_REPEAT, op.MIN_REPEAT):
@@ -113,7 +90,11 @@ class Pattern:
         if kind in (op.ASSERT, op.ASSERT_NOT, op.AT):
             self.exact = False
             return ex.EMPTY
-        return _encoded(self._dot if kind is op.ANY else _ranges(kind, argument))
+        if kind is op.ANY:
+            return _encoded(_ALL if self._flags & re.DOTALL else _LINE)
+        any_case = bool(self._flags & re.IGNORECASE)
+        self.exact &= self._cases_known or not any_case
+        return _encoded(ranges_of(kind, argument, any_case))
 
 
 def _is_read_otherwise(source: str) -> bool:
@@ -124,22 +105,6 @@ def _is_read_otherwise(source: str) -> bool:
 def _is_wide(item: ex.Expr) -> bool:
     first = item.items[0] if isinstance(item, ex.Alt) and item.items else item
     return isinstance(first, ex.Chars) and sum(b - a + 1 for a, b in first.ranges) > _WIDE
-
-
-def _ranges(kind: Any, argument: Any) -> ex.Ranges:
-    if kind is op.LITERAL:
-        return ((argument, argument),)
-    if kind is op.NOT_LITERAL:
-        return ex.complement([(argument, argument)])
-    if kind is op.RANGE:
-        return (argument,)
-    if kind is op.CATEGORY:
-        return _CATEGORIES[argument]
-    if kind is op.IN:
-        negated = argument[0][0] is op.NEGATE
-        others = ex.complement(span for item in argument[negated:] for span in _ranges(*item))
-        return others if negated else ex.complement(others)
-    raise NotImplementedError
 
 
 def _encoded(ranges: ex.Ranges) -> ex.Expr:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from gadserve.constraint import expr as ex
+from gadserve.constraint.json.formats import EXACT_FORMATS, FORMATS
 from gadserve.constraint.json.layout import spellings
 from gadserve.constraint.json.looseness import Looseness
-from gadserve.constraint.json.patterns import EXACT_FORMATS, FORMATS, Pattern
+from gadserve.constraint.json.patterns import Pattern
 from gadserve.constraint.json.schema import Parts, Sub, matches
 
 
