@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from gadserve.constraint.json.schema import Parts
+from gadserve.constraint.json.keywords import TYPES, Parts
 
-_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _KINDS = {
     type(None): "null",
     bool: "boolean",
@@ -17,9 +16,9 @@ _KINDS = {
 
 
 def types_of(parts: Parts) -> set[str]:
-    types = set(_TYPES)
+    types = set(TYPES)
     for part in parts:
-        named = part.get("type", _TYPES)
+        named = part.get("type", TYPES)
         allowed = {named} if isinstance(named, str) else set(named)
         types &= allowed | {"integer"} if "number" in allowed else allowed
     return types

@@ -15,7 +15,7 @@ from gadserve.constraint.json.layout import Layout, key_of
 from gadserve.constraint.json.looseness import Loose, Looseness
 from gadserve.constraint.json.numbers import number
 from gadserve.constraint.json.schema import Parts, Schema, Sub, item_schemas, subschemas_at
-from gadserve.constraint.json.strings import extra_keys, string_body
+from gadserve.constraint.json.strings import extra_keys, listed_keys, string_body
 from gadserve.errors import LimitExceeded
 
 _ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
@@ -155,7 +155,8 @@ class Lowering:
         needed = dict.fromkeys(name for part in parts for name in part.get("required", ()))
         needed |= dict.fromkeys(union_tags(parts) if self._closing else ())
         names = dict.fromkeys(name for part in parts for name in part.get("properties", ()))
-        names |= needed
+        listed = listed_keys(self._schema, parts)
+        names |= needed | dict.fromkeys(listed or ())
 
         def entry(name: str, options: list[Sub]) -> ex.Expr:
             own, maybe = _below(parts, name), _below(conditional, name)
@@ -166,7 +167,7 @@ class Lowering:
         entries |= {name: entry(name, options) for name, options in (further or {}).items()}
         required = tuple(each for name, each in entries.items() if name in needed)
         optional = tuple(each for name, each in entries.items() if name not in needed)
-        extra = self._extra(parts, tuple(names)) if further is None else None
+        extra = self._extra(parts, tuple(names)) if further is None and listed is None else None
         members = ex.Members(required, optional, extra, layout.comma, layout.gap, low, high)
         any_keys = layout.bracketed("{}", members)
         if optional or extra or low or high is not None:
@@ -178,7 +179,7 @@ class Lowering:
     def _extra(self, parts: Parts, names: tuple[str, ...]) -> ex.Expr | None:
         """Return the grammar of an entry whose key is not declared."""
         entries = []
-        for body, subs in extra_keys(parts, names, self._loose):
+        for body, subs in extra_keys(self._schema, parts, names, self._loose):
             key = self._text(body or ex.Other(names), ex.Slot(not body, key=True))
             entries.append(self._layout.member(key, self._value(subs, [])))
         return ex.alt(*entries) if entries else None

@@ -3,9 +3,10 @@
 from enum import Enum, auto
 from typing import Any
 
+from gadserve.constraint.json.keywords import map_children
 from gadserve.constraint.json.kinds import kinds_of
 from gadserve.constraint.json.numbers import digits_within
-from gadserve.constraint.json.schema import Schema, Sub, map_children
+from gadserve.constraint.json.schema import Schema, Sub
 
 VALUE_KEYWORDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -56,7 +57,8 @@ class Relaxed(Schema):
         if isinstance(root, dict):
             root = root | {"$schema": original.draft}
             root |= {"$defs": definitions} if definitions else {}
-        super().__init__(root)
+        self._outline = original._outline
+        self._load(root)
 
     def written(self, sub: dict[str, Any]) -> dict[str, Any]:
         origin = self._original.root if sub is self.root else self._origins.get(id(sub))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Container, Iterable, Iterator
+import math
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -13,11 +14,28 @@ from referencing import Registry, jsonschema
 from referencing.exceptions import Unresolvable
 
 from gadserve import limits
-from gadserve.errors import InvalidConstraint, LimitExceeded
+from gadserve.constraint.json.dialects import read_dialects
+from gadserve.constraint.json.keywords import (
+    APPLICATORS,
+    IN_PLACE,
+    Parts,
+    Sub,
+    held_by,
+    objects_in,
+    pointer,
+)
+from gadserve.errors import InvalidConstraint
 
-Sub = dict[str, Any] | bool
-Parts = list[dict[str, Any]]  # Subschemas that all apply to one value.
-
+__all__ = [
+    "IN_PLACE",
+    "Parts",
+    "Schema",
+    "Sub",
+    "item_schemas",
+    "matches",
+    "pointer",
+    "subschemas_at",
+]
 
 _BASE = "https://schema.invalid/root"
 _DRAFTS: dict[str, tuple[Any, int, Any]] = {
@@ -32,33 +50,7 @@ _OPTIONS: dict[str, Any] = {
     "offline": True,
     "pattern_options": rs.FancyRegexOptions(backtrack_limit=200_000),
 }
-IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
-_MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_BELOW = ("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems")
-_BELOW_OBJECT = ("additionalProperties", "propertyNames", "unevaluatedProperties")
-_APPLICATORS = {*IN_PLACE, *_MAPS, *_BELOW, *_BELOW_OBJECT}
-_ANY_WAY = {*_APPLICATORS, "$ref"}
-
-
-def pointer(path: Iterable[str | int]) -> str:
-    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
-
-
-def map_children(sub: dict[str, Any], change: Callable[[str, Sub], Sub]) -> dict[str, Any]:
-    """Return a copy in which `change` has replaced each subschema, given with its keyword."""
-
-    def changed(keyword: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [changed(keyword, item) for item in value]
-        return change(keyword, value) if isinstance(value, dict | bool) else value
-
-    copy = dict(sub)
-    for keyword, value in sub.items():
-        if keyword in _MAPS and isinstance(value, dict):
-            copy[keyword] = {name: changed(keyword, child) for name, child in value.items()}
-        elif keyword in _APPLICATORS:
-            copy[keyword] = changed(keyword, value)
-    return copy
+_ANY_WAY = {*APPLICATORS, "$ref"}
 
 
 def item_schemas(part: dict[str, Any]) -> tuple[list[Sub], Sub]:
@@ -89,13 +81,15 @@ def _matcher(pattern: str) -> Any:
 
 
 class Schema:
-    def __init__(self, root: Sub) -> None:
-        named = str(root.get("$schema", "")) if isinstance(root, dict) else ""
-        if isinstance(root, dict):
-            root = {key: value for key, value in root.items() if key != "$schema"}
+    """`root` is plain JSON Schema, whatever dialect the caller wrote."""
+
+    def __init__(self, source: Sub) -> None:
+        self._outline = read_dialects(source)
+        self._load(self._outline.root)
+
+    def _load(self, root: Sub) -> None:
+        named = str(root.pop("$schema", "")) if isinstance(root, dict) else ""
         self.root = root
-        self._pointers: dict[int, str] = {}
-        self._index(root, "", 0)
         # Unlabelled schemas of older drafts are common, so take the newest draft that fits.
         self.draft, validator = self._compile([d for d in _DRAFTS if d in named] or _DRAFTS)
         self._targets: dict[int, list[Sub]] = {}
@@ -104,7 +98,11 @@ class Schema:
 
     def pointer(self, sub: Sub) -> str:
         """Return where the subschema stands in what the caller wrote."""
-        return self._pointers.get(id(sub), "")
+        return self._outline.pointer(sub)
+
+    def sources(self, sub: dict[str, Any], keyword: str) -> list[str]:
+        """Return the pointers of the keywords that the caller wrote for this one."""
+        return self._outline.sources(sub, keyword)
 
     def digits(self, sub: dict[str, Any]) -> int:
         """Return how many digits a number without bounds may have on each side of its point."""
@@ -122,12 +120,8 @@ class Schema:
         """Yield each subschema that `sub` applies, with its keyword."""
         yield from (("$ref", target) for target in self.targets(sub))
         for keyword, value in () if self.overridden(sub) else sub.items():
-            if keyword in _APPLICATORS:
-                if keyword in _MAPS and isinstance(value, dict):
-                    value = list(value.values())
-                for child in value if isinstance(value, list) else [value]:
-                    if isinstance(child, dict | bool):
-                        yield keyword, child
+            if keyword in APPLICATORS:
+                yield from ((keyword, child) for child in held_by(keyword, value))
 
     def in_place(self, subs: Iterable[Sub]) -> Parts:
         """Return the subschemas, and all that they may apply to the same value."""
@@ -145,7 +139,7 @@ class Schema:
         return todo
 
     def written(self, sub: dict[str, Any]) -> dict[str, Any]:
-        """Return the subschema as the caller wrote it."""
+        """Return the subschema with all its value keywords."""
         return sub
 
     def counterpart(self, sub: Sub, reported: bool) -> Sub:
@@ -167,7 +161,7 @@ class Schema:
 
     def _validator(self, sub: Sub) -> Any:
         if id(sub) not in self._validators:
-            alone = {"$ref": f"{_BASE}#{quote(self._pointers.get(id(sub), ''))}"}
+            alone = {"$ref": f"{_BASE}#{quote(self._places.get(id(sub), ''))}"}
             build = _DRAFTS[self.draft][0]
             try:
                 self._validators[id(sub)] = build(alone, registry=self._registry, **_OPTIONS)
@@ -179,21 +173,10 @@ class Schema:
     def _registry(self) -> rs.Registry:
         return rs.Registry([(_BASE, self.root)], draft=_DRAFTS[self.draft][1], retriever=_refuse)
 
-    def _index(self, value: Any, where: str, depth: int) -> None:
-        if depth > limits.SCHEMA_DEPTH:
-            raise LimitExceeded(
-                f"The schema nests deeper than {limits.SCHEMA_DEPTH} JSON levels at "
-                f"#{where[:200]}. Move the inner part to $defs."
-            )
-        if isinstance(value, dict):
-            self._pointers[id(value)] = where
-        for key, child in (
-            value.items()
-            if isinstance(value, dict)
-            else enumerate(value if isinstance(value, list) else ())
-        ):
-            if isinstance(child, dict | list):
-                self._index(child, where + pointer([key]), depth + 1)
+    @cached_property
+    def _places(self) -> dict[int, str]:
+        """Where each subschema stands in `root`."""
+        return {id(sub): where for where, sub in objects_in(self.root, math.inf)}
 
     def _compile(self, drafts: Iterable[str]) -> tuple[str, Any]:
         faults = []
@@ -202,7 +185,7 @@ class Schema:
                 return draft, _DRAFTS[draft][0](self.root, base_uri=_BASE, **_OPTIONS)
             except (ValueError, rs.ReferencingError) as fault:
                 faults.append(fault)
-        where = pointer(getattr(faults[0], "instance_path", ()))
+        where = self._outline.locate(getattr(faults[0], "instance_path", ()))
         reason = str(getattr(faults[0], "message", faults[0]))[:300]
         raise InvalidConstraint(
             f"The schema is malformed at #{where}: {reason}. Correct it; "

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from gadserve.constraint import expr as ex
 from gadserve.constraint.json.formats import EXACT_FORMATS, FORMATS
-from gadserve.constraint.json.layout import spellings
+from gadserve.constraint.json.kinds import options_of
 from gadserve.constraint.json.looseness import Looseness
 from gadserve.constraint.json.patterns import Pattern
-from gadserve.constraint.json.schema import Parts, Sub, matches
+from gadserve.constraint.json.schema import Parts, Schema, Sub, matches
 
 
 def string_body(parts: Parts, loose: Looseness) -> ex.Expr | None:
@@ -30,7 +30,7 @@ def string_body(parts: Parts, loose: Looseness) -> ex.Expr | None:
 
 
 def extra_keys(
-    parts: Parts, names: tuple[str, ...], loose: Looseness
+    schema: Schema, parts: Parts, names: tuple[str, ...], loose: Looseness
 ) -> Iterator[tuple[ex.Expr | None, list[Sub]]]:
     """Yield each kind of undeclared key, with its value's schemas. None is any but the names."""
 
@@ -52,13 +52,24 @@ def extra_keys(
     kinds.append((None, [part.get("additionalProperties", True) for part in parts]))
     if not (kinds := [kind for kind in kinds if not any(sub is False for sub in kind[1])]):
         return
-    naming = [p["propertyNames"] for p in parts if isinstance(p.get("propertyNames"), dict)]
+    naming = _naming(schema, parts)
     shape = next((body_of(sub["pattern"]) for sub in naming if "pattern" in sub), None)
-    if listed := next((sub["enum"] for sub in naming if "enum" in sub), None):
-        keys = (key for key in listed if isinstance(key, str) and key not in names)
-        shape = ex.literals(spellings(key)[0][1:-1] for key in keys)
     for source, subs in kinds:
         yield (None if source is None else body_of(source)) or shape, subs
+
+
+def listed_keys(schema: Schema, parts: Parts) -> list[str] | None:
+    """Return the only keys that an object may have, where `propertyNames` lists them."""
+    for options in map(options_of, _naming(schema, parts)):
+        if options is not None:
+            return [key for key in options if isinstance(key, str)]
+    return None
+
+
+def _naming(schema: Schema, parts: Parts) -> Parts:
+    """Return what always applies to an object's keys."""
+    named = schema.reachable((p.get("propertyNames", True) for p in parts), ("$ref", "allOf"))
+    return [sub for sub in named if not schema.overridden(sub)]
 
 
 def _pattern(keyword: str, value: str) -> Pattern | None:
