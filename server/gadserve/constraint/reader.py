@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from gadserve.constraint.expr import Flag, Slot
 from gadserve.constraint.json.document import Document
@@ -17,6 +19,7 @@ from gadserve.constraint.vocabulary import Bools, Vocabulary, count_characters
 
 _KEY, _VALUE, _BEGIN = int(Flag.KEY), int(Flag.VALUE), int(Flag.BEGIN)
 _SHORT = 128  # No token adds more characters than this.
+_KEPT_BYTES = 16 << 20
 
 
 class Cursor(NamedTuple):
@@ -68,12 +71,9 @@ class StringRules:
 
     def binding(self, cursor: Cursor) -> bool:
         """Whether a rule could forbid the next token of the string being written."""
-        for number in cursor.state.slots:
-            slot, size = self._slots[number], len(cursor.text) - cursor.opened
-            near = slot.max_length is not None and size + _SHORT > slot.max_length
-            if not (near or slot.min_length or slot.key or self.index(number)):
-                return False
-        return bool(cursor.state.slots)
+        slots, size = cursor.state.slots, len(cursor.text) - cursor.opened
+        unbound = [number for number in slots if not self._binds(number, size)]
+        return len(unbound) < len(slots) and not any(self._slots[n].free for n in unbound)
 
     def allows(self, cursor: Cursor, data: bytes) -> bool:
         """Whether `data` may come next, as far as strings go."""
@@ -97,7 +97,10 @@ class StringRules:
                     tokens = tokens[vocabulary.characters[tokens] + index.left[offsets] <= room]
                 allowed[tokens] = True
             else:
-                allowed |= True if room is None else vocabulary.characters <= room
+                fits = True if room is None else vocabulary.characters <= room
+                # The position's mask holds what any reading allows, not what this one does.
+                shared = len(cursor.state.slots) > 1 and not self._binds(number, len(content))
+                allowed |= fits & _keeping(cursor.state, number, vocabulary) if shared else fits
         return allowed
 
     def passage(self, cursor: Cursor, index: SpanIndex) -> str | None:
@@ -112,6 +115,11 @@ class StringRules:
             document = Document(cursor.document)
         self._scanned = (cursor.document, cursor.text, document.feed(cursor.text))
         return document.open.data if document.open and isinstance(document.open.data, dict) else {}
+
+    def _binds(self, number: int, size: int) -> bool:
+        slot = self._slots[number]
+        near = slot.max_length is not None and size + _SHORT > slot.max_length
+        return bool(near or slot.min_length or slot.key or self.index(number))
 
     def _room(self, slot: int, content: bytes) -> int | None:
         """Return how many characters the next token may add, if there is a limit."""
@@ -138,3 +146,18 @@ class StringRules:
                 continue
             return True
         return False
+
+
+@cached(LRUCache(_KEPT_BYTES, len), key=lambda state, slot, _: (state.id, slot), lock=Lock())
+def _keeping(state: State, slot: int, vocabulary: Vocabulary) -> Bools:
+    """Return the tokens after which the string can still be read as this slot's."""
+
+    def keeps(data: bytes) -> bool:
+        following = state.after(data)
+        return following is not None and slot in following.slots
+
+    firsts = [byte for byte in state.next_bytes() if keeps(bytes([byte]))]
+    kept: Bools = np.isin(vocabulary.first_byte, firsts)
+    tokens = np.flatnonzero(kept)
+    kept[tokens] = [keeps(vocabulary.tokens[token]) for token in tokens]
+    return kept

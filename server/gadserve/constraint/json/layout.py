@@ -22,14 +22,13 @@ class Layout:
         self._tight = ex.EMPTY if compact else ex.Loosely(_TIGHT, _ANY_BLANKS)
         self.comma = ex.seq(self._tight, ex.lit(","), ex.KEY, self.gap)
 
-    def literals(self, values: list[Any]) -> Iterator[ex.Expr]:
+    def literals(self, values: list[Any], slot: int | None = None) -> Iterator[ex.Expr]:
+        """With a `slot`, the rules on strings can tell when one of these is being written."""
         numbers = [v for v in values if isinstance(v, int | float) and not isinstance(v, bool)]
         words = [v for v in values if v is None or isinstance(v, str | bool)]
         scalars = ex.alt(
             ex.literals(text for value in numbers for text in spellings(value)),
-            ex.seq(ex.literals(t for w in words for t in spellings(w)), ex.KEY)
-            if words
-            else ex.NOTHING,
+            ex.seq(_words(words, slot), ex.KEY) if words else ex.NOTHING,
         )
         if len(values) > _LARGE_ENUM and all(isinstance(value, str) for value in values):
             scalars = ex.Loosely(scalars, ex.ANY_TEXT)
@@ -37,9 +36,9 @@ class Layout:
             yield ex.seq(ex.OPEN, scalars) if None in words and len(values) > 1 else scalars
         for value in values:
             if isinstance(value, list):
-                yield self.enclosed("[]", [ex.alt(*self.literals([item])) for item in value])
+                yield self.enclosed("[]", [ex.alt(*self.literals([item], slot)) for item in value])
             elif isinstance(value, dict):
-                pairs = ((key_of(k), ex.alt(*self.literals([v]))) for k, v in value.items())
+                pairs = ((key_of(k), ex.alt(*self.literals([v], slot))) for k, v in value.items())
                 yield self.enclosed("{}", [self.member(*pair) for pair in pairs])
 
     def enclosed(self, brackets: str, entries: list[ex.Expr]) -> ex.Expr:
@@ -52,6 +51,15 @@ class Layout:
 
     def member(self, key: ex.Expr, value: ex.Expr) -> ex.Expr:
         return ex.seq(key, self._tight, ex.lit(":"), ex.VALUE, self.gap, value)
+
+
+def _words(words: list[Any], slot: int | None) -> ex.Expr:
+    texts = [text for word in words for text in spellings(word)]
+    bodies = [text[1:-1] for text in texts if text.startswith('"')]
+    if slot is None or not bodies:
+        return ex.literals(texts)
+    others = ex.literals(text for text in texts if not text.startswith('"'))
+    return ex.alt(ex.Text(ex.literals(bodies), slot, free=False), others)
 
 
 def key_of(name: str) -> ex.Expr:

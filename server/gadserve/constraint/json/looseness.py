@@ -22,6 +22,8 @@ _ONLY_CHECKED = {
     *("patternProperties", "unevaluatedItems", "unevaluatedProperties"),
     *("$dynamicRef", "$recursiveRef"),
 }
+ASSERTING = _LOWERED | _ONLY_CHECKED
+_STRING_RULES = {"minLength", "maxLength", "x-check"}
 _CONTENT = ("contentEncoding", "contentMediaType")
 _CHECKED_FORMATS = {
     *FORMATS,
@@ -38,7 +40,7 @@ def assertions(schema: Schema, sub: dict[str, Any]) -> Iterator[str]:
         elif word in _CONTENT:
             asserts = schema.draft in ("draft-06", "draft-07")
         else:
-            asserts = word in _LOWERED or word in _ONLY_CHECKED
+            asserts = word in ASSERTING
         if asserts:
             yield word
 
@@ -68,6 +70,13 @@ class Looseness:
             alike = [parts for parts in branches if kind in kinds_of(parts)]
             if len(alike) > 1:
                 self._ambiguous += (part for parts in alike for part in parts)
+
+    def beside_rules(self) -> set[int]:
+        """Return the ids of the subschemas that may be read beside a string with rules."""
+        ambiguous = self._schema.reachable(self._ambiguous)
+        strings = (sub for sub in ambiguous if "string" in kinds_of([sub]))
+        has_rules = any(sub.keys() & _STRING_RULES for sub in strings)
+        return set(map(id, ambiguous)) if has_rules else set()
 
     def report(self, skipped: Mapping[int, Container[str]]) -> Loose:
         schema = self._schema

@@ -33,20 +33,29 @@ class Lowering:
         self._closing = Closing(schema, self._branches) if closed else None
         self._loose = Looseness(schema)
         self._names: dict[tuple[tuple[int, ...], frozenset[int]], str] = {}
-        self._pending: list[tuple[str, list[Sub]]] = []
+        self._rules: list[tuple[str, list[Sub]]] = []
+        self._beside_rules: set[int] = set()
         self.sources: dict[str, list[Sub]] = {}  # The subschemas behind each rule.
 
     def run(self, *also: Sub) -> str:
         """Add the schema's rules to the grammar and return the name of its root."""
+        first_slot = len(self._grammar.slots)
         root = self._value([self._schema.root, *also], [])
-        while self._pending:
-            name, inherited = self._pending.pop()
+        self._lower_rules()
+        # Only now is it known which listed strings need a slot to be told from their rivals.
+        self._beside_rules = self._loose.beside_rules()
+        if self._beside_rules:
+            del self._grammar.slots[first_slot:]
+            self._lower_rules()
+        return root.name
+
+    def _lower_rules(self) -> None:
+        for name, inherited in self._rules:  # The list grows while it is read.
             branches = self._branches.of(self.sources[name])
             self._loose.alternatives(branches)
             shapes = [shape for parts in branches for shape in self._shapes(parts, inherited)]
             body = ex.alt(*shapes)
             self._grammar.rules[name] = ex.seq(ex.OPEN, body) if len(shapes) > 1 else body
-        return root.name
 
     def loose(self) -> Loose:
         """Return what `run` left to the checker."""
@@ -59,12 +68,12 @@ class Lowering:
         if (key := (tuple(unique), frozenset(map(id, maybe)))) not in self._names:
             name = self._names[key] = f"d{self._document}v{len(self._names)}"
             self.sources[name] = list(unique.values())
-            self._pending.append((name, maybe))
+            self._rules.append((name, maybe))
         return ex.Ref(self._names[key])
 
     def _shapes(self, parts: Parts, inherited: list[Sub]) -> Iterator[ex.Expr]:
         if (values := self._constants(parts)) is not None:
-            yield from self._layout.literals(values)
+            yield from self._layout.literals(values, self._listed_slot(parts))
             return
         self._loose.leave_unlowered(parts)
         types = types_of(parts)
@@ -103,8 +112,16 @@ class Lowering:
             raise LimitExceeded(f"{keyword} at #{where} is past the limit of {most}. Lower it.")
 
     def _text(self, body: ex.Expr, slot: ex.Slot) -> ex.Text:
+        return ex.Text(body, self._number(slot), slot.free)
+
+    def _listed_slot(self, parts: Parts) -> int | None:
+        """A listed string that had no slot would be held to the rules of the string beside it."""
+        needed = any(id(part) in self._beside_rules for part in parts)
+        return self._number(ex.Slot(free=False)) if needed else None
+
+    def _number(self, slot: ex.Slot) -> int:
         self._grammar.slots.append(slot)
-        return ex.Text(body, len(self._grammar.slots) - 1, slot.free)
+        return len(self._grammar.slots) - 1
 
     def _string(self, parts: Parts) -> ex.Expr:
         low, high = self._count(parts, "Length")
@@ -127,7 +144,8 @@ class Lowering:
             if options is None or not _all_differ(options):
                 self._loose.leave(unique, "uniqueItems")
             if options is not None:
-                once = tuple(ex.seq(ex.VALUE, *layout.literals([value])) for value in options)
+                slot = self._listed_slot(parts)
+                once = tuple(ex.seq(ex.VALUE, *layout.literals([value], slot)) for value in options)
                 members = ex.Members((), once, None, layout.comma, layout.gap, low, high)
                 return layout.bracketed("[]", members)
         maybe = item_hints(parts, conditional) if self._closing else []
