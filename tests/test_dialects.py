@@ -8,7 +8,8 @@ from typing import Literal
 import pytest
 from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.json.schema import Schema
-from gadserve.errors import InvalidConstraint
+from gadserve.constraint.spec import Spec
+from gadserve.errors import InvalidConstraint, Unsatisfiable
 from pydantic import BaseModel, Field
 
 from tests.schema_cases import BUILDER, admitted
@@ -221,3 +222,18 @@ def test_any_value_of_a_dialects_keyword_is_read_or_refused(odd):
             Schema({"properties": {"a": field}, "propertyNames": {word: odd}})
         except InvalidConstraint as refusal:
             assert "#" in str(refusal)
+
+
+@pytest.mark.parametrize(
+    "field", [{"type": "whole"}, {"x-check": {"rule": "("}}, NUMBER | {"minimum": 2, "maximum": 1}]
+)
+async def test_a_malformed_tool_is_named(engine, field):
+    tools = {"light_on": closed(room=TEXT | {"required": True}), "dim": closed(level=field)}
+    calls = [
+        {"begin": f"<f={name}>", "schema": each, "end": "</f>"} for name, each in tools.items()
+    ]
+    spec = Spec("structural_tag", json.dumps({"triggers": ["<f"], "structures": calls}), tools=True)
+    named = r"The tool 'dim': .*#/properties/level"
+    with pytest.raises((InvalidConstraint, Unsatisfiable), match=named) as refusal:
+        await engine.constraints.get_for_tools(spec, "test", tools)
+    assert refusal.value.param == "tools"

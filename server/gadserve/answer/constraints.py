@@ -4,6 +4,8 @@ import asyncio
 import json
 import time
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +18,7 @@ from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Program, Spec
 from gadserve.constraint.tracker import State, Tracker
-from gadserve.errors import InvalidConstraint
+from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
 _ENTRY_BYTES = 20_000
@@ -74,6 +76,17 @@ class Constraints:
                 del self._waiting[key]
                 self._compiling.pop(key).cancel()
 
+    async def get_for_tools(self, spec: Spec, label: str, tools: Mapping[str, Any]) -> Constraint:
+        """As `get`, but a fault in the schema of one of the `tools` names that tool."""
+        try:
+            return await self.get(spec, label)
+        except (InvalidConstraint, Unsatisfiable):
+            for name, schema in tools.items():
+                alone = Spec("json", json.dumps(schema), closed=spec.closed, tools=True)
+                with naming_tool(name):
+                    await self.get(alone, label)
+            raise
+
     async def plan(self, schema: Any, tool: bool) -> CheckPlan:
         if not isinstance(schema, dict | bool):
             raise InvalidConstraint("The schema at # must be a JSON object.")
@@ -94,6 +107,15 @@ class Constraints:
         metrics.compile_seconds.labels(label).observe(time.perf_counter() - began)
         constraint = self._compiled[key] = Constraint(spec, key, built, plans)
         return constraint
+
+
+@contextmanager
+def naming_tool(name: str) -> Iterator[None]:
+    """Say in a refusal which tool it is about."""
+    try:
+        yield
+    except (InvalidConstraint, Unsatisfiable, LimitExceeded) as fault:
+        raise type(fault)(f"The tool {name!r}: {fault}", param=fault.param or "tools") from None
 
 
 def _fitted(
