@@ -6,7 +6,11 @@ COPY pyproject.toml README.md /opt/gadserve/
 COPY grammars /opt/gadserve/grammars
 COPY server /opt/gadserve/server
 # No extra is named, so the image keeps its own build of vLLM.
-RUN python3 -m pip install --no-cache-dir /opt/gadserve
+# The base image holds NCCL above torch's pin through UV_OVERRIDE, which pip would ignore.
+# pip builds the wheel, since an older uv cannot read our pyproject.toml.
+RUN python3 -m pip wheel --no-cache-dir --no-deps --wheel-dir /tmp/wheel /opt/gadserve \
+    && uv pip install --no-cache --python "$(command -v python3)" /tmp/wheel/*.whl \
+    && rm -r /tmp/wheel
 
 # A new volume takes the owner of the directory that it covers, so the cache must exist.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /home/gad gad \

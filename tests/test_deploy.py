@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import kubernetes_validate
 import pytest
 import yaml
+from packaging.specifiers import SpecifierSet
 
 from deploy import dashboard
 
@@ -63,6 +66,16 @@ def test_the_gpu_override_takes_a_model_and_flags() -> None:
     assert server["command"] == ["org/model", "--shutdown-timeout", "30", "--gad-retries", "1"]
     assert f"ARG BASE={server['build']['args']['BASE']}\n" in (ROOT / "Dockerfile").read_text()
     assert server["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+
+
+def test_the_package_installs_on_the_pythons_of_vllms_images() -> None:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert all(v in SpecifierSet(project["requires-python"]) for v in ("3.12", "3.14"))
+
+
+def test_the_image_installs_with_uv_which_keeps_the_base_images_nccl() -> None:
+    installers = re.findall(r"(\S+) pip install", (ROOT / "Dockerfile").read_text())
+    assert installers == ["uv"]
 
 
 def test_prometheus_accepts_its_configuration() -> None:
