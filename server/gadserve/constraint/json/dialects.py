@@ -43,14 +43,12 @@ def _required(outline: Outline) -> None:
     flags = {id(sub): sub.pop("required") for sub in flagged}
     for sub in outline.subschemas if flags else ():
         for name, child in _properties(sub).items():
-            nearest = next((part for part in outline.always(child) if id(part) in flags), None)
+            saying = [part for part in outline.always(child) if id(part) in flags]
+            is_required = bool(saying) and flags[id(saying[0])]
             names = sub.get("required", [])
-            if nearest is None or not flags[id(nearest)]:
-                continue
-            if isinstance(names, list) and name not in names:
-                outline.put(
-                    sub, "required", [*names, name], [f"{outline.pointer(nearest)}/required"]
-                )
+            if is_required and isinstance(names, list) and name not in names:
+                source = f"{outline.pointer(saying[0])}/required"
+                outline.put(sub, "required", [*names, name], [source])
 
 
 def _keys(outline: Outline, sub: dict[str, Any]) -> None:
