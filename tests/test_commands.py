@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from gadserve.commands.compare import picture
 from gadserve.commands.lint import lint
+from gadserve.commands.saved import read_saved
 
 from tests.toy import closed
 
@@ -81,6 +82,94 @@ def test_a_check_that_can_never_hold_is_a_fault(run_lint):
     schema = {"properties": {"total": {"x-check": {"sum": "$.prices[*]"}}}, "type": "object"}
     status, out = run_lint(schema)
     assert (status, "#/properties/total/x-check/sum" in out) == (1, True)
+
+
+SCHEMA = closed(n={"type": "integer"})
+INNER = {"name": "f", "strict": True, "schema": SCHEMA}
+FORMAT = {"type": "json_schema", "json_schema": INNER}
+FUNCTION = {"name": "f", "description": "", "parameters": SCHEMA}
+TOOL = {"type": "function", "function": FUNCTION}
+LINE = {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions"}
+
+
+def saved(tmp_path, content, name="saved.json"):
+    (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return read_saved(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "tool"),
+    [
+        (SCHEMA, ""),
+        (FORMAT, ""),
+        (INNER, ""),
+        ({"type": "json_schema"} | INNER, ""),
+        ({"type": "json_object", "schema": SCHEMA}, ""),
+        ({"input": "Hi", "text": {"format": {"type": "json_schema"} | INNER}}, ""),
+        ({"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}}, ""),
+        ({"messages": [], "extra_body": {"guided_json": json.dumps(SCHEMA)}}, ""),
+        (LINE | {"body": {"messages": [], "response_format": FORMAT, "tools": None}}, ""),
+        (TOOL, "f"),
+        (FUNCTION, "f"),
+        ({"type": "function"} | FUNCTION, "f"),
+        ({"name": "f", "input_schema": SCHEMA}, "f"),
+        ([TOOL], "f"),
+        ({"tools": [{"name": "f", "inputSchema": SCHEMA}]}, "f"),
+        ({"tools": [{"functionDeclarations": [FUNCTION]}]}, "f"),
+        ({"tools": [{"type": "web_search"}, TOOL], "response_format": {"type": "text"}}, "f"),
+        ({"custom_id": "a", "params": {"tools": [{"name": "f", "input_schema": SCHEMA}]}}, "f"),
+    ],
+)
+def test_lint_finds_the_schema_in_any_wrapper(tmp_path, wrapper, tool):
+    (found,) = saved(tmp_path, wrapper)
+    assert (found.spec.parsed(), found.name, found.spec.tools) == (SCHEMA, tool, bool(tool))
+
+
+def test_lint_finds_the_grammar_of_a_custom_tool(tmp_path):
+    form = {"type": "grammar", "syntax": "regex", "definition": "a+"}
+    (found,) = saved(tmp_path, {"type": "custom", "name": "calc", "format": form})
+    assert (found.name, found.spec.kind, found.spec.source) == ("calc", "regex", "a+")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *("", "{}", "[]", "true", "[1]", '"text"', "type: object", '{"type": "object"} x'),
+        {"name": "Ada", "age": 36},
+        {"items": [{"sku": 1}], "total": 3},
+        {"$defs": {"A": SCHEMA}},
+        {"openapi": "3.0.0", "components": {"schemas": {"A": SCHEMA}}},
+        {"messages": [], "responseFormat": FORMAT},
+        {"type": "json_schema", "json_schema": SCHEMA},
+        {"type": "function", "function": {"name": "f", "params": SCHEMA}},
+        {"tools": [TOOL, SCHEMA]},
+        {"tools": [TOOL], "structured_outputs": {"schema": SCHEMA}},
+        {"tools": {"f": TOOL}},
+        [TOOL, {"nmae": "g"}],
+        LINE,
+    ],
+)
+def test_lint_refuses_what_it_does_not_understand(tmp_path, content):
+    with pytest.raises(ValueError, match=r"saved\.json"):
+        saved(tmp_path, content)
+
+
+def test_yaml_keeps_the_words_that_it_lists(tmp_path):
+    text = "enum: [yes, NO, on, 2027-03-04, 09:30, 010, 1e3, 2, true, null]\n---\n"
+    (found,) = saved(tmp_path, text, "saved.yml")
+    words = ["yes", "NO", "on", "2027-03-04", "09:30", "010"]
+    assert found.spec.parsed() == {"enum": [*words, 1000, 2, True, None]}
+
+
+def test_lint_names_each_faulty_line_of_a_batch(run_lint):
+    broken = {"name": "g", "parameters": closed(n={"x_check": {}})}
+    bodies = [{"tools": [TOOL]}, {"messages": []}, {"tools": [TOOL, broken]}]
+    bodies.append({"response_format": {"json_schema": {"schema": INNER}}})
+    lines = "\r\n\r\n".join(json.dumps(LINE | {"body": body}) for body in bodies)
+    status, out = run_lint(lines.encode(), name="batch.jsonl")
+    assert (status, out.count("#/required")) == (1, 1)
+    assert "fault: 3:g: The schema at #/properties/n has 'x_check'" in out
+    assert "fault: 4: The schema at # is a wrapper" in out
 
 
 def test_the_picture_says_where_masking_went_wrong():

@@ -10,7 +10,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("serve", help="Serve a model. Takes every flag of `vllm serve`.")
     lint = commands.add_parser("lint", help="Sort and test a schema or grammar. Needs no model.")
-    lint.add_argument("file", type=Path, help="A JSON Schema, a chat request, or an EBNF grammar.")
+    lint.add_argument(
+        "file", type=Path, help="A schema, response format, tool, request, batch or grammar."
+    )
     for name in ("accept", "reject"):
         text = f"A document that the constraint must {name}."
         lint.add_argument(

@@ -1,16 +1,15 @@
 """`gad lint`: sort a constraint, warn of its traps, and test sample documents."""
 
 import asyncio
-import json
 from pathlib import Path
 from typing import Any
 
 from gadserve.answer import samples
 from gadserve.answer.constraints import Constraints
-from gadserve.answer.options import Defaults, Options, refuse_open_and_closed
 from gadserve.answer.task import Ask, Task
 from gadserve.checks.base import Sources
 from gadserve.commands.files import read_json, read_text
+from gadserve.commands.saved import Saved, read_saved
 from gadserve.commands.traps import traps
 from gadserve.config import load_config
 from gadserve.constraint.sandbox import Sandbox
@@ -19,109 +18,69 @@ from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import ApiError
 from gadserve.tables import open_tables
 
-_GRAMMAR_SUFFIXES = (".ebnf", ".gbnf", ".bnf", ".lark")
-
 
 def lint(
     file: Path, accept: list[Path], reject: list[Path], context: Path | None, config: str | None
 ) -> int:
     """Print the report and return the exit status."""
-    is_grammar = file.suffix.lower() in _GRAMMAR_SUFFIXES or (
-        file.suffix.lower() != ".json" and "::=" in read_text(file)
-    )
-    given = {"structured_outputs": {"grammar": read_text(file)}} if is_grammar else read_json(file)
-    request = given if _is_request(given) else {"structured_outputs": {"json": given}}
     settings = load_config(config)
-    named = read_json(context) if context else request.get("context", {})
-    if not isinstance(named, dict):
-        raise ValueError("The context must be a JSON object.")
-    messages: dict[str, list[str]] = {}
-    for message in request.get("messages", ()):
-        if isinstance(message, dict) and isinstance(message.get("content"), str):
-            messages.setdefault(message.get("role", ""), []).append(message["content"])
-    sources = Sources(named, messages, settings, open_tables(settings))
+    shared = Sources({}, {}, settings, open_tables(settings))
+    given = {"context": read_json(context)} if context else {}
     documents = [(path, True) for path in accept] + [(path, False) for path in reject]
-    return asyncio.run(_lint(request, sources, documents))
-
-
-def _is_request(given: Any) -> bool:
-    return isinstance(given, dict) and bool(
-        {"response_format", "structured_outputs", "tools"} & given.keys()
-    )
-
-
-def _specs(request: dict[str, Any]) -> dict[str, Spec]:
-    """Return each constraint of a chat request, under its name."""
-    closed = not Options.read(
-        {"open_objects": request.get("open_objects")}, Defaults()
-    ).open_objects
     try:
-        specs = {
-            tool["function"]["name"]: Spec(
-                "json",
-                json.dumps(tool["function"].get("parameters", {})),
-                closed=closed,
-                tools=True,
-            )
-            for tool in request.get("tools", ())
-        }
-        given = dict(request.get("structured_outputs") or {})
-        refuse_open_and_closed(not closed, bool(given.get("disable_additional_properties")))
-        if form := request.get("response_format"):
-            schema = (
-                form["json_schema"]["schema"]
-                if form["type"] == "json_schema"
-                else {"type": "object"}
-            )
-            given = (
-                {"structural_tag": form} if form["type"] == "structural_tag" else {"json": schema}
-            )
-    except (KeyError, TypeError, ValueError) as fault:
-        raise ValueError(f"The request's constraint is malformed at {fault}.") from None
-    for kind in ("json", "regex", "choice", "grammar", "structural_tag"):
-        if (source := given.get(kind)) is not None:
-            text = source if isinstance(source, str) else json.dumps(source)
-            specs[""] = Spec(kind, text, closed=closed)
-    if not specs:
-        raise ValueError("The request has no constraint.")
-    return specs
+        saved = [each._replace(request=each.request | given) for each in read_saved(file)]
+        return asyncio.run(_lint(saved, shared, documents))
+    except ApiError as error:
+        print(f"fault: {error}")
+        return 1
 
 
-async def _lint(
-    request: dict[str, Any], sources: Sources, documents: list[tuple[Path, bool]]
-) -> int:
+async def _lint(saved: list[Saved], shared: Sources, documents: list[tuple[Path, bool]]) -> int:
     constraints = Constraints(Sandbox(Vocabulary.of_bytes()))
     try:
-        tasks = []
-        for name, spec in _specs(request).items():
-            ask = Ask(sources=sources, label="lint")
-            # Sorting needs no context, so only samples ask for one.
-            task = Task(ask, await constraints.get(spec, ask.label), {}, {}, None)
-            _describe(name, task)
-            tasks += [await Task.prepare(ask, spec, constraints)] if documents else []
+        # The lines of a batch mostly share their constraints, so each is reported at its first.
+        names = {each.spec: each.name for each in reversed(saved)}
+        specs = dict.fromkeys(each.spec for each in saved)
+        if not all([await _describe(names[spec], spec, constraints) for spec in specs]):
+            return 1
+        asks = [(_ask(each.request, shared), each.spec) for each in saved]
+        # Sorting needs no context, so only samples ask for one.
+        tasks = [await Task.prepare(*each, constraints) for each in asks] if documents else []
         passed = [
             await _test(path, wanted, tasks, constraints.sandbox) for path, wanted in documents
         ]
         return int(not all(passed))
-    except ApiError as error:
-        print(f"fault: {error}")
-        return 1
     finally:
         await constraints.sandbox.close()
-        for table in sources.tables.values():
+        for table in shared.tables.values():
             await table.close()
 
 
-def _describe(name: str, task: Task) -> None:
+def _ask(request: dict[str, Any], shared: Sources) -> Ask:
+    context, given = request.get("context") or {}, request.get("messages")
+    if not isinstance(context, dict):
+        raise ValueError("The context must be a JSON object.")
+    messages: dict[str, list[str]] = {}
+    for message in given if isinstance(given, list) else ():
+        if isinstance(message, dict) and isinstance(message.get("content"), str):
+            messages.setdefault(str(message.get("role")), []).append(message["content"])
+    return Ask(sources=Sources(context, messages, shared.config, shared.tables), label="lint")
+
+
+async def _describe(name: str, spec: Spec, constraints: Constraints) -> bool:
+    """Print a constraint's sorting and its traps, or its fault. Return whether it is sound."""
+    try:
+        task = Task(Ask(), await constraints.get(spec, "lint"), {}, {}, None)
+    except ApiError as error:
+        print(f"fault: {name.removesuffix(':')}: {error}" if name else f"fault: {error}")
+        return False
     for entry in samples.sorting(task):
-        print(
-            f"{entry['enforced']:<10} {name}#{entry['path']}"
-            if entry["path"]
-            else f"mask       {entry['keyword']}"
-        )
+        what = f"#{entry['path']}" if entry["path"] else f" {entry['keyword']}"
+        print(f"{entry['enforced']:<10} {(name + what).lstrip()}")
     for plan in task.constraint.plans:
-        for where, warning in traps(plan, task.constraint.spec.tools):
+        for where, warning in traps(plan, spec.tools):
             print(f"warning: {name}#{where}: {warning}")
+    return True
 
 
 async def _test(path: Path, wanted: bool, tasks: list[Task], sandbox: Sandbox) -> bool:
