@@ -147,7 +147,9 @@ def main() -> None:
             asyncio.run(measure(args, store))
     finally:
         groups = grouped(store.records, "model", "form", "set").items()
-        print(table([{"Model": m, "Form": f, "Set": s} | summary(each) for (m, f, s), each in groups]))
+        print(
+            table([{"Model": m, "Form": f, "Set": s} | summary(each) for (m, f, s), each in groups])
+        )
 
 
 if __name__ == "__main__":

@@ -159,7 +159,10 @@ async def test_another_spelling_is_no_conflict(engine, field, meant, right, temp
 
 
 async def test_options_that_the_prompt_does_not_show_are_aligned(engine):
-    texts, schema = [([{"x": "purple"}], 99), ([{"x": "red"}], 1)], closed(x={"enum": ["red", "blue"]})
+    texts, schema = (
+        [([{"x": "purple"}], 99), ([{"x": "red"}], 1)],
+        closed(x={"enum": ["red", "blue"]}),
+    )
     calls, report = await call(engine, texts, schema, prompt="Paint it purple.")
     assert (calls, report["overruled"]) == ([{"x": "red"}], [])
 
@@ -221,9 +224,17 @@ async def test_text_that_the_source_lacks_is_never_replaced_by_other_words(engin
 @pytest.mark.parametrize(
     ("meant", "span", "overruled"),
     [
-        ("refunds are paid within five working days", "Refunds are paid within five working days", []),
+        (
+            "refunds are paid within five working days",
+            "Refunds are paid within five working days",
+            [],
+        ),
         ("Refunds are paid in five working days", "Refunds are paid within five working days", []),
-        ("Refunds are paid within nine working days", "Refunds are paid within five working days", ["/quote"]),
+        (
+            "Refunds are paid within nine working days",
+            "Refunds are paid within five working days",
+            ["/quote"],
+        ),
     ],
 )
 @pytest.mark.parametrize("streamed", [False, True])
@@ -263,9 +274,7 @@ async def test_repairs_name_the_value_that_changed_and_an_error_its_own_candidat
     assert json.loads(failure.value.details["candidate"]) == wrong
 
 
-ROWS = closed(
-    rows={"type": "array", "items": closed(name=TEXT, n=WHOLE)}, done={"type": "boolean"}
-)
+ROWS = closed(rows={"type": "array", "items": closed(name=TEXT, n=WHOLE)}, done={"type": "boolean"})
 
 
 @pytest.mark.parametrize("max_tokens", range(46, 66))

@@ -22,7 +22,9 @@ def hostile(number):
 async def texts(engine, model, count, scope, alignment=None, **settings):
     fields = {"alignment": alignment or {}}
     return [
-        content((await engine.answer(model, SPEC, fields, scope=scope, drafts=False, **settings))[0])
+        content(
+            (await engine.answer(model, SPEC, fields, scope=scope, drafts=False, **settings))[0]
+        )
         for _ in range(count)
     ]
 

@@ -47,11 +47,11 @@ def _among(words: str | dict[str, str], fits: bool = False) -> Values:
     return lambda random: random.choice(list(pairs.items()))
 
 
-def _options(
-    tool: str, field: str, prompt: str, outside: str, said_for: dict[str, str]
-) -> Family:
+def _options(tool: str, field: str, prompt: str, outside: str, said_for: dict[str, str]) -> Family:
     """`said_for` lists what users say for each option."""
-    meanings = {said: option for option, all_said in said_for.items() for said in all_said.split(",")}
+    meanings = {
+        said: option for option, all_said in said_for.items() for said in all_said.split(",")
+    }
     schema = TEXT | {"enum": list(said_for)}
     return Family(tool, field, schema, prompt, _among(outside), _among(meanings))
 
@@ -81,7 +81,9 @@ BOUNDED = [
     Family(
         *("schedule", "day", TEXT | {"format": "date"}, "Schedule the meeting on {}."),
         _among("2027-02-30,2027-04-31,2027-13-05,2026-02-29,2027-06-31,2027-11-31"),
-        _among({"2027-03-04": "2027-03-04", "5 May 2027": "2027-05-05", "July 9, 2027": "2027-07-09"}),
+        _among(
+            {"2027-03-04": "2027-03-04", "5 May 2027": "2027-05-05", "July 9, 2027": "2027-07-09"}
+        ),
     ),
     Family(
         *("order_boxes", "count", WHOLE | {"multipleOf": 5}, "Order {} boxes."),
@@ -98,7 +100,12 @@ BOUNDED = [
 
 LISTED = [
     _options(
-        *("pay", "currency", "Pay the invoice in {}.", "GBP,yen,Swiss francs,pounds,INR,Swedish kronor"),
+        *(
+            "pay",
+            "currency",
+            "Pay the invoice in {}.",
+            "GBP,yen,Swiss francs,pounds,INR,Swedish kronor",
+        ),
         {"USD": "dollars,US dollars,usd", "EUR": "euros,euro"},
     ),
     _options(
@@ -106,7 +113,12 @@ LISTED = [
         {"DE": "Germany", "FR": "France", "US": "the United States,the USA", "ES": "Spain"},
     ),
     _options(
-        *("translate", "language", "Translate the page into {}.", "Italian,Polish,Korean,Dutch,Greek"),
+        *(
+            "translate",
+            "language",
+            "Translate the page into {}.",
+            "Italian,Polish,Korean,Dutch,Greek",
+        ),
         {"en": "English", "de": "German", "fr": "French", "es": "Spanish"},
     ),
     _options(
@@ -134,8 +146,17 @@ LISTED = [
         {"email": "e-mail,electronic mail", "sms": "text message,text"},
     ),
     _options(
-        *("send_report", "frequency", "Send the report {}.", "yearly,hourly,quarterly,every minute"),
-        {"daily": "every day,each day", "weekly": "every week,once a week", "monthly": "every month"},
+        *(
+            "send_report",
+            "frequency",
+            "Send the report {}.",
+            "yearly,hourly,quarterly,every minute",
+        ),
+        {
+            "daily": "every day,each day",
+            "weekly": "every week,once a week",
+            "monthly": "every month",
+        },
     ),
     _options(
         *("set_priority", "priority", "Set the priority to {}.", "unknown,deferred,blocked"),

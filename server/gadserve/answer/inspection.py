@@ -37,7 +37,9 @@ class Inspection:
         task = self.task
         self._review = task.review(self.thought)
         sources, constraint = task.ask.sources, task.constraint
-        self._audit = Audit(self.prober, self.model.prompt, sources, constraint.start, constraint.slots)
+        self._audit = Audit(
+            self.prober, self.model.prompt, sources, constraint.start, constraint.slots
+        )
         self._document = Document()  # The drawn text, where it is one JSON document.
         self._closing: list[Edit] = []
         self._lossy, self._looked_at = False, 0
