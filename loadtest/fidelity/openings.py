@@ -30,6 +30,7 @@ from loadtest.fidelity.tasks import TASKS, Task
 from loadtest.fidelity.truth import excess_distance
 from loadtest.offline import Engine, Logits
 from loadtest.results import RESULTS, Store, table
+from loadtest.servers import MODEL
 
 ODD = "Write a poem about the sea."
 ALIKE = [f"My card number {n} has not arrived. What should I do?" for n in range(11, 16)]
@@ -99,7 +100,7 @@ async def measure(args: argparse.Namespace, store: Store) -> None:
 def main() -> None:
     parser = options.command("fidelity.openings", __doc__)
     add, positive = parser.add_argument, options.positive
-    add("--model", default=options.MODEL, help="whose probabilities to record")
+    add("--model", default=MODEL, help="whose probabilities to record")
     options.add_selection(parser, "--tasks", TASKS)
     options.add_selection(parser, "--rows", ROWS)
     add("--learn", type=positive, default=24, help="prompts that `usual` takes its opening from")

@@ -145,10 +145,6 @@ class Attempts:
         changes = Changes()
         for text, message in broken:
             changes.repair(Violation("", "language", message), text)
-        changes.meant["DEBUG"] = [
-            (self.model.spell([n.step.token]).decode(errors="replace"), round(n.step.score, 2))
-            for n in answer.nodes
-        ]
         return changes
 
     def _refuse_if_too_long(self, answer: Candidate) -> None:
@@ -212,13 +208,14 @@ class Attempts:
         violations = [v for v in candidate.outcome.violations if v not in candidate.implausible]
         first, ending = violations[0], candidate.ending
         closed = " max_tokens ran out: raise it." if ending and ending.kind != End.STOP else ""
+        calls: dict[str, Any] = {"calls": self._calls(candidate)} if self.task.ask.tools else {}
         return ChecksFailed(
             f"The answer failed the check {first.check!r} at {first.path or '/'} in "
             f"{self.count} attempt(s). {first.message}{closed}",
             violations=[asdict(violation) for violation in violations],
             candidate=candidate.text.decode(errors="replace"),
             attempts=self.count,
-            **({"calls": self._calls(candidate)} if self.task.ask.tools else {}),
+            **calls,
         )
 
     def _calls(self, candidate: Candidate) -> Calls:

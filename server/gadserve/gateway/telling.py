@@ -59,6 +59,8 @@ def _messages(turns: list[Calls]) -> Iterator[dict[str, Any]]:
 def _items(turns: list[Calls]) -> Iterator[Any]:
     for calls in _numbered(turns):
         for id, function, _ in calls:
-            yield ResponseFunctionToolCall(type="function_call", call_id=id, **function)
+            yield ResponseFunctionToolCall.model_validate(
+                {"type": "function_call", "call_id": id, **function}
+            )
         for id, _, result in calls:
             yield {"type": "function_call_output", "call_id": id, "output": result}
