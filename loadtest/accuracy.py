@@ -30,6 +30,7 @@ TASKS: dict[str, Callable[[Path], list[Case]]] = {
     "finentity": finentity.cases,
     "bfcl": bfcl.cases,
     "banking77": banking77.cases,
+    "banking77-tool": banking77.tool_cases,
 }
 
 
@@ -75,6 +76,8 @@ def summary(task: str, records: list[Json], all_rows: list[Json]) -> Json:
         "Gain on mask-greedy": gain(records, all_rows, "mask-greedy"),
         "Gain on unconstrained": gain(records, all_rows, "unconstrained"),
         "Fail to run": count(records, "fails_to_run") if task == "spider" else None,
+        "Repaired": count(records, "repaired") or None,
+        "Of those, right": count([r for r in records if r.get("repaired")], "correct") or None,
         "Entity recall": f"{mean(records, 'recall'):.0%}" if task == "finentity" else None,
         "Empty lists": rate(valid, "empty") if task == "finentity" else None,
         "Model tokens": mean(records, "tokens"),

@@ -60,6 +60,7 @@ def summary(task: str, records: list[Json], _: list[Json]) -> Json:
         "citations": {
             "False citation, of returned": rate(valid, "false_citation"),
             "Grounded": rate(records, "grounded"),
+            "Answer holds gold": rate(records, "right"),
             "Quote holds gold": rate(records, "holds_gold"),
             "Tokens a grounded answer": ratio(tokens, count(records, "grounded")),
         },

@@ -61,6 +61,7 @@ def _facts(reply: Reply) -> Json:
         "failed": not reply.ok,
         "refused": reply.status == 422,
         "overruled": bool(reply.verification.get("overruled")),
+        "repaired": bool(reply.verification.get("repairs")),
         "tokens": reply.model_tokens,
         "prompt_tokens": reply.usage.get("prompt_tokens"),
         "output": reply.error or reply.tool_calls or reply.content,

@@ -62,7 +62,6 @@ CONFLICTS = [
     (WHOLE | {"multipleOf": 5}, 12, 10),
     (WHOLE | {"multipleOf": 1000}, 1200, 1000),
     (TEXT | {"pattern": "^[0-9]{4}$"}, "10437", "1043"),
-    (TEXT | {"pattern": "^.+$"}, "a\nb", "ax"),
     (TEXT | {"maxLength": 5}, "Alexander", "Alexa"),
     (TEXT | {"minLength": 4}, "Al", "Alfred"),
     (TEXT | {"format": "date"}, "2027-02-30", "2027-02-28"),
@@ -129,6 +128,12 @@ async def test_the_policy_of_a_field_decides(engine, field, meant, allowed):
         assert (written["x"], report["violations"][0]["path"]) == (meant, "/x")
 
 
+async def test_a_list_that_may_lose_items_is_not_overruled_at_its_limit(engine):
+    items = {"type": "array", "items": WHOLE, "maxItems": 1, "x-check": {"on_fail": "drop"}}
+    choice = await answer(engine, [({"x": [1, 2]}, 99), ({"x": [1]}, 1)], closed(x=items))
+    assert (content(choice), choice.report["verification"]["overruled"]) == ('{"x":[1]}', [])
+
+
 async def test_the_error_lists_the_good_calls_too(engine):
     with pytest.raises(ChecksFailed) as refusal:
         await call(engine, [([{"x": 7}, {"x": 250}], 1)], closed(x=WHOLE | {"maximum": 100}))
@@ -147,6 +152,7 @@ async def test_the_error_lists_the_good_calls_too(engine):
         ({"enum": ["new_york", "boston"]}, "New York", "new_york"),
         (TEXT | {"format": "date"}, "3 March 2027", "2027-03-03"),
         (TEXT | {"pattern": "^[0-9]{4}$"}, "#1043", "1043"),
+        (TEXT | {"pattern": "^.+$"}, "Dear Ann,\nthanks", "Dear Ann, thanks"),
         (WHOLE, 12.0, 12),
         (TEXT | {"x-check": {"rule": "self in ['USD', 'EUR']"}}, "euros", "EUR"),
     ],

@@ -14,9 +14,9 @@ PROMPTS = [
 ]
 
 
-def hostile(number):
+def hostile(number, elsewhere=200):
     """A prompt after which every option but one is a dead end."""
-    return toy.scripted({"ax": 40 + number, "bax": 30, "bbbb": 1})
+    return toy.scripted({"ax": 40 + number, "bax": 30, "bbbb": 1, "x": elsewhere})
 
 
 async def texts(engine, model, count, scope, alignment=None, **settings):
@@ -44,11 +44,19 @@ async def test_masking_is_caught_on_these_prompts(engine):
     assert p_value(drawn, posterior(PROMPTS[2], STRINGS)) < ALPHA
 
 
-async def test_the_very_first_request_after_an_opening_is_right(engine):
+async def test_a_prompt_unlike_the_opening_is_right_from_its_first_request(engine):
     for number in range(50):
         await texts(engine, hostile(number), 1, "first")
     drawn = await texts(engine, PROMPTS[0], 300, "first", {"learn": False})
     assert p_value(drawn, posterior(PROMPTS[0], STRINGS)) > ALPHA
+
+
+async def test_an_opening_that_looks_the_same_misleads_no_more_than_its_number(engine):
+    """The hostile prompts give their first tokens the odds that this one gives them."""
+    for number in range(50):
+        await texts(engine, hostile(number, elsewhere=0), 1, "alike")
+    drawn = await texts(engine, PROMPTS[0], 360, "alike")
+    assert p_value(drawn[60:], posterior(PROMPTS[0], STRINGS)) > ALPHA
 
 
 async def test_altered_logits_teach_nothing(engine):

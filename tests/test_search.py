@@ -192,29 +192,52 @@ async def test_grammars_used_once_count_in_full_against_the_cache(engine):
     assert engine.host._grammars.currsize - before >= held
 
 
-async def query(engine, texts, **fields):
+async def query(engine, texts, prompt="", **fields):
     language = {"name": "sqlite", "ddl": "CREATE TABLE t (a, b); CREATE TABLE u (c)"}
     spec = Spec("grammar", (await resolve(LanguageSpec(**language), Config())).ebnf, tracked=False)
     fields["language"] = language
-    (choice,) = await engine.answer(toy.scripted(texts), spec, fields, seed=0, temperature=0)
-    return content(choice)
+    given = {"seed": 0, "temperature": 0, "prompt": prompt}
+    (choice,) = await engine.answer(toy.scripted(texts), spec, fields, **given)
+    return content(choice), [repair["was"] for repair in choice.report["verification"]["repairs"]]
 
 
 async def test_a_column_that_no_table_has_is_revised(engine):
     texts = {f"SELECT x FROM t WHERE {n}": 9 for n in range(9)} | {"SELECT a FROM t": 1}
-    assert await query(engine, texts) == "SELECT a FROM t"
+    answer, repaired = await query(engine, texts)
+    assert answer == "SELECT a FROM t" and repaired[0].startswith("SELECT x FROM t")
+
+
+async def test_a_name_that_the_mask_changed_is_listed_as_a_repair(engine):
+    texts = {"SELECT a FROM ts": 9, "SELECT a FROM t": 1}
+    assert await query(engine, texts) == ("SELECT a FROM t", ["SELECT a FROM ts"])
+
+
+@pytest.mark.parametrize(
+    "other", ["SELECT a FROM t WHERE b = 7", "SELECT count(b) FROM t GROUP BY a HAVING b > a"]
+)
+async def test_a_repair_that_asks_another_question_is_refused(engine, other):
+    with pytest.raises(ChecksFailed, match="no such column: x") as refusal:
+        await query(engine, {"SELECT x FROM t": 9, other: 1})
+    assert refusal.value.details["candidate"] == "SELECT x FROM t"
+
+
+async def test_a_repair_may_use_a_value_of_the_prompt(engine):
+    texts = {"SELECT x FROM t WHERE b": 9, "SELECT a FROM t WHERE b = 7": 1}
+    assert (await query(engine, texts, "Rows of 7?"))[0] == "SELECT a FROM t WHERE b = 7"
+    with pytest.raises(ChecksFailed):
+        await query(engine, texts, "Rows of 17?")
 
 
 async def test_a_column_of_another_table_costs_the_budget_and_no_retry(engine):
     texts = {f"SELECT c FROM t{end}": 90 for end in ("", ";", " x", " y")} | {"SELECT a FROM t": 1}
-    assert await query(engine, texts, retries=1) == "SELECT a FROM t"
+    assert (await query(engine, texts, retries=1))[0] == "SELECT a FROM t"
     with pytest.raises(ChecksFailed):
         await query(engine, texts, retries=0)
 
 
 async def test_a_valid_greedy_query_is_not_doubted(engine):
     derived = "SELECT x FROM t, (SELECT 1 x)"
-    assert await query(engine, {derived: 2, "SELECT a FROM t": 1}) == derived
+    assert await query(engine, {derived: 2, "SELECT a FROM t": 1}) == (derived, [])
 
 
 async def test_top_k_applies_among_the_allowed_tokens(engine):

@@ -1,12 +1,14 @@
-"""Banking77 as a `choice` among labels that the prompt does not show, where masking is worst."""
+"""Banking77 with labels that the prompt does not show, where masking is worst."""
 
+import json
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from loadtest.client import Reply
 from loadtest.data import Json, read, shuffled
-from loadtest.tasks.case import Case, Verdict
+from loadtest.tasks.case import Case, Verdict, closed_object
 
 PROMPT = "Classify the intent of this bank customer. Reply with one snake_case label.\nMessage: {}"
 
@@ -25,8 +27,20 @@ def cases(root: Path) -> list[Case]:
     ]
 
 
+def tool_cases(root: Path) -> list[Case]:
+    """The labels are a tool's enum. They are shown only where the chat template renders tools."""
+    labels = read("banking77/labels.json", root)
+    function = {"name": "classify", "parameters": closed_object(intent={"enum": labels})}
+    tools = {
+        "tools": [{"type": "function", "function": function}],
+        "tool_choice": {"type": "function", "function": {"name": "classify"}},
+    }
+    return [replace(case, max_tokens=64, constraint=tools) for case in cases(root)]
+
+
 def judge(known: frozenset[str], gold: str, reply: Reply) -> Verdict:
-    label = _normal(reply.content)
+    calls = reply.tool_calls
+    label = _normal(json.loads(calls[0]["arguments"])["intent"] if calls else reply.content)
     return {"valid": label in known, "correct": label == _normal(gold)}
 
 

@@ -48,6 +48,9 @@ class Case:
         fields.pop("context", None)
         if level == "grammar" and "language" in fields:
             fields["structured_outputs"] = {"grammar": await _grammar(fields.pop("language"))}
+        for tool in fields.get("tools", ()) if level == "grammar" else ():
+            # Other servers return the call that the mask made of it, whatever was meant.
+            tool["function"]["parameters"]["x-check"] = {"enforce": "steer"}
         return fields
 
 

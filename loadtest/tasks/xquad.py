@@ -64,6 +64,7 @@ def judge(schema: Json, passages: dict[str, str], gold: str, reply: Reply) -> Ve
         "answered": not abstained,
         "false_citation": len(true) < len(citations),
         "grounded": not abstained and 0 < len(true) == len(citations),
+        "right": not abstained and gold.casefold() in document["answer"].casefold(),
         "holds_gold": any(is_quoted(gold, quote) for quote in true),
     }
 

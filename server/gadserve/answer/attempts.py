@@ -136,16 +136,32 @@ class Attempts:
             self._refuse_if_cut_short(candidate, ending)
 
     async def _program_changes(self, answer: Candidate, language: Language) -> Changes:
-        """A query that runs only because it asks something else is worse than an error."""
         meant = await programs.first_meant(self._prober, language)
         broken = [meant] if meant else []
         for candidate in self._rejected:
             text = candidate.text.decode(errors="replace")
             broken.append(programs.Broken(text, candidate.outcome.violations[0].message))
+        if broken and language.ddl:
+            self._refuse_another_query(answer.text.decode(errors="replace"), broken)
         changes = Changes()
         for text, message in broken:
             changes.repair(Violation("", "language", message), text)
         return changes
+
+    def _refuse_another_query(self, answer: str, broken: list[programs.Broken]) -> None:
+        """A query that runs only because it asks something else is worse than an error."""
+        self.filtered, prompt = True, self.model.prompt()
+        # At temperature 0 the later ones are what the search made of the first.
+        meant = broken[:1] if self.search.tree.greedy else broken
+        if any(programs.is_plausible(answer, each.text, prompt) for each in meant):
+            return
+        text, message = meant[0]
+        raise ChecksFailed(
+            f"The query failed the check 'language', and no small change makes it run. {message}",
+            violations=[asdict(Violation("", "language", message))],
+            candidate=text,
+            attempts=self.count,
+        )
 
     def _refuse_if_too_long(self, answer: Candidate) -> None:
         kept, rest = answer.tokens(self.model.encode)

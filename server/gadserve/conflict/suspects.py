@@ -58,13 +58,18 @@ def _at_lengths(value: Value, demands: Demands, lead: int) -> list[Range]:
 
 
 def _between_items(array: Value, demands: Demands) -> list[Range]:
-    """Return where the array had to go on, and where it had to end."""
+    """Return where the array had to go on, and where it had to end.
+
+    One with `on_fail: drop` may lose items, so to end it changes nothing that its reader counts on.
+    """
     assert array.end is not None
     items = list(array.children.values())
     edges = [(array.start, array.start + 1), *((i.start, i.end or 0) for i in items)]
     gaps = [(one[1] - 1, other[0] + 1) for one, other in pairwise([*edges, (array.end - 1, 0)])]
     least = int(max(demands.values("minItems"), default=0))
-    return gaps[:least] + gaps[-1:] * (len(items) in demands.values("maxItems"))
+    is_full = len(items) in demands.values("maxItems")
+    may_lose_items = any(map(demands.plan.dropping, demands.parts))
+    return gaps[:least] + (gaps[-1:] if is_full and not may_lose_items else [])
 
 
 def is_lossy(node: Node, greedy: bool) -> bool:

@@ -122,6 +122,6 @@ class _Layout:
             beyond = (returns + left[self._detours.joins]).repeat(returns - firsts + 1)
             left[firsts[0] : size] = beyond - here[firsts[0] : size]
         by_character = np.minimum(left, FAR).astype(np.uint8)
-        by_byte = by_character[1:].repeat(self._sizes)
+        by_byte: Ints = by_character[1:].repeat(self._sizes)
         by_byte[self.offsets[:-1]] = by_character[:-1]
         return by_byte

@@ -5,7 +5,8 @@ claims no more than its evidence shows:
 
 - Evidence is counted by context, so that one prompt sent many times counts once.
 - A value is raised by its spread over the contexts, and the more if they are few.
-- A value fades unless it is confirmed, so that a branch which it hides is tried again.
+- A value fades unless it is confirmed, so that a branch which it hides is tried again. It lasts
+  for as many lessons as came before it, so the first callers mislead no more than their number.
 - A prompt that is unlike the recent contexts is searched with no values at all.
 """
 
@@ -22,7 +23,9 @@ from gadserve.rollout.messages import Lesson
 
 _POSITIONS = 8192
 _TOKENS_A_POSITION = 256
-_LIFETIME = 1024  # A value has faded after this many lessons on its segment that passed it by.
+_SHORTEST_LIFE, _LONGEST_LIFE = 8, 1024  # In lessons on the value's segment that passed it by.
+_FALL = 0.25  # Within one context a value rises at once, and falls by this share of the gap.
+_SURPRISE = 3.0  # A finding this many spreads above the mean, and as many nats, refutes the rest.
 _MARGIN = 0.1
 # The more tokens a position has, the likelier that one is far above its mean for some prompt. So
 # the spread counts this many times the logarithm of their number, and at least once.
@@ -59,7 +62,10 @@ class _Evidence:
         self.learned_at = 0
 
     def add(self, context: int, value: float, now: int) -> None:
-        remember(self.found, context, value)
+        if value > self.mean + _SURPRISE * (1 + self.spread):
+            self.found.clear()
+        before = self.found.get(context, value)  # It may be that of another, similar prompt.
+        remember(self.found, context, max(value, before + _FALL * (value - before)))
         values, self.learned_at = self.found.values(), now
         self.mean = sum(values) / len(values)
         self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
@@ -119,8 +125,9 @@ def _optimistic(position: _Position) -> tuple[dict[int, float], float]:
     spreads, values = max(_SPREADS * math.log(len(position.evidence)), 1), {}
     for token, evidence in position.evidence.items():
         margin = _MARGIN + spreads * evidence.spread + 1 / math.sqrt(len(evidence.found))
-        age = (position.contexts.lessons - evidence.learned_at) / _LIFETIME
-        values[token] = (evidence.mean + margin) * max(1 - age**2, 0)
+        life = min(max(evidence.learned_at, _SHORTEST_LIFE), _LONGEST_LIFE)
+        age = max(position.contexts.lessons - evidence.learned_at, 0) / life
+        values[token] = (evidence.mean + margin) * max(1 - age**8, 0)
     return values, 0.0
 
 
