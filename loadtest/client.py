@@ -29,6 +29,7 @@ class Reply:
     status: int = NO_RESPONSE  # An error event leaves a stream at 200: ask `ok`.
     content: str = ""
     tool_calls: list[Json] = field(default_factory=list)  # Each {"name", "arguments": JSON text}.
+    token_ids: list[int] = field(default_factory=list)  # With `return_token_ids`.
     finish_reason: str | None = None
     verification: Json = field(default_factory=dict)
     alignment: Json = field(default_factory=dict)
@@ -59,6 +60,7 @@ class Reply:
         for choice in (body.get("choices") or [])[:1]:
             message = choice.get("message") or choice.get("delta") or {}
             self.content += message.get("content") or ""
+            self.token_ids += choice.get("token_ids") or []
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
             self.verification = choice.get("verification") or self.verification
             self.alignment = choice.get("alignment") or self.alignment

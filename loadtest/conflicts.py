@@ -3,7 +3,7 @@
     python -m loadtest.conflicts --url http://localhost:8000
 
 Generated requests go out at temperature 0, as a tool call and as a response format. For the
-`breaking` ones, the model also writes the value with no constraint, after the same prompt.
+`breaking` ones, the model also writes the value with no constraint, after the same tokens.
 
     Conflicts    the value that the model writes unconstrained breaks the constraint
     Swapped      a value came back unflagged, and it is not the one written unconstrained
@@ -20,7 +20,7 @@ from typing import Any
 import jsonschema_rs
 
 from loadtest import options
-from loadtest.client import Client, connect, in_parallel
+from loadtest.client import Client, Reply, connect, in_parallel
 from loadtest.data import Json
 from loadtest.results import Store, grouped, table
 from loadtest.tasks.case import closed_object, response_format
@@ -38,7 +38,8 @@ async def _body(client: Client, form: str, request: Request) -> Json:
         return {"messages": [_system(told), *messages], **response_format("out", schema)}
     function = {"name": request.tool, "parameters": schema}
     body = {"messages": messages, "tools": [{"type": "function", "function": function}]}
-    if request.tool not in await _prompt(client, body | {"messages": [_system("")]}):
+    bare = await _prompt_tokens(client, body | {"messages": [_system("")]})
+    if request.tool not in await _text(client, bare):  # The chat template does not show tools.
         told = f"Call {request.tool} with the argument {request.field}{_listed(request)}."
         messages.insert(0, _system(told))
     return body | {"tool_choice": {"type": "function", "function": {"name": request.tool}}}
@@ -52,22 +53,36 @@ def _system(text: str) -> Json:
     return {"role": "system", "content": text}
 
 
-async def _prompt(client: Client, body: Json) -> str:
+async def _prompt_tokens(client: Client, body: Json) -> list[int]:
     shown = {name: body[name] for name in ("messages", "tools") if name in body}
-    tokens = (await client.http.post("/tokenize", json=shown)).raise_for_status().json()["tokens"]
+    return list((await client.http.post("/tokenize", json=shown)).json()["tokens"])
+
+
+async def _text(client: Client, tokens: list[int]) -> str:
     return str((await client.http.post("/detokenize", json={"tokens": tokens})).json()["prompt"])
 
 
-async def _unconstrained(client: Client, body: Json, request: Request, answer: str) -> Any:
-    """Return the value that plain decoding writes after the keys, spelt as the answer has them."""
-    keys = re.match(r'\s*\{\s*"\w+"\s*:', answer)
-    lead = keys[0] if keys else f'{{"{request.field}":'
-    if "tools" in body:
-        lead = f'<tool_call>\n{{"name": "{request.tool}", "arguments": {lead}'
-    prompt = await _prompt(client, body) + lead
+async def _lead(client: Client, request: Request, reply: Reply) -> list[int]:
+    """Return the answer's tokens before the value. A 422 has only text, which is encoded anew."""
+    keys = re.compile(rf'.*"{request.field}"\s*:', re.S)
+    if reply.error:
+        found = keys.match(reply.error["candidate"])
+        lead = {"prompt": found[0] if found else "", "add_special_tokens": False}
+        return list((await client.http.post("/tokenize", json=lead)).json()["tokens"])
+    tokens = reply.token_ids
+    for count in range(len(tokens)):
+        if keys.match(await _text(client, tokens[:count])):
+            return tokens[:count]
+    return tokens
+
+
+async def _unconstrained(client: Client, body: Json, request: Request, reply: Reply) -> Any:
+    """Return the value that plain decoding writes after the same prompt and keys."""
+    lead = await _lead(client, request, reply)
+    prompt = await _prompt_tokens(client, body) + lead
     plain = {"prompt": prompt, "temperature": 0, "max_tokens": 14, "stop": ["}", "\n"]}
-    reply = await client.http.post("/v1/completions", json=plain | {"add_special_tokens": False})
-    text = reply.json()["choices"][0]["text"].strip()
+    rest = (await client.http.post("/v1/completions", json=plain)).json()["choices"][0]["text"]
+    text = ((await _text(client, lead)).rpartition(":")[2] + rest).strip()
     try:
         return json.JSONDecoder().raw_decode(text)[0]
     except ValueError:
@@ -82,9 +97,8 @@ def _breaks(value: Any, schema: Json) -> bool:
 
 async def trial(client: Client, form: str, which: str, request: Request) -> Json:
     body = await _body(client, form, request)
-    reply = await client.chat(body | {"temperature": 0, "max_tokens": 64})
-    calls = reply.tool_calls or (reply.error or {}).get("calls")
-    answer = calls[0]["arguments"] if calls else reply.content
+    reply = await client.chat(body | {"temperature": 0, "max_tokens": 64, "return_token_ids": True})
+    answer = reply.tool_calls[0]["arguments"] if reply.tool_calls else reply.content
     value = json.loads(answer)[request.field] if reply.ok else None
     facts = {
         "flagged": not reply.ok or bool(reply.verification["overruled"]),
@@ -95,7 +109,7 @@ async def trial(client: Client, form: str, which: str, request: Request) -> Json
         "extra": reply.model_tokens - reply.completion_tokens if reply.ok else 0,
     }
     if which == "breaking":
-        free = await _unconstrained(client, body, request, answer)
+        free = await _unconstrained(client, body, request, reply)
         swapped = not facts["flagged"] and str(value).lower() != str(free).lower()
         facts |= {"free": free, "conflict": _breaks(free, request.schema), "swapped": swapped}
     return facts

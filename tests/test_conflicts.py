@@ -164,6 +164,14 @@ async def test_another_spelling_is_no_conflict(engine, field, meant, right, temp
     assert (calls, report["overruled"]) == ([{"x": right}], [])
 
 
+async def test_the_name_of_the_field_before_its_value_is_no_conflict(engine):
+    schema = closed(order=TEXT | {"pattern": "^[0-9]{4}$"})
+    texts = [([{"order": "the order 1043"}], 99), ([{"order": "1043"}], 1)]
+    assert (await call(engine, texts, schema))[0] == [{"order": "1043"}]
+    with pytest.raises(ChecksFailed):
+        await call(engine, [([{"order": "1042 and order 1043"}], 99), texts[1]], schema)
+
+
 async def test_options_that_the_prompt_does_not_show_are_aligned(engine):
     texts, schema = (
         [([{"x": "purple"}], 99), ([{"x": "red"}], 1)],

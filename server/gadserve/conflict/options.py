@@ -35,6 +35,15 @@ def spellings(meant: Any, options: Sequence[Any]) -> list[Any]:
     return [*same] if len(same) == 1 else [*respellings(meant)]
 
 
+def is_labelled(meant: Any, written: Any, key: object) -> bool:
+    """Whether the text meant ends in the field's name and the value: "cancel order 1043"."""
+    if not (isinstance(meant, str) and isinstance(written, str)):
+        return False
+    *lead, last = words(meant.casefold()) or [""]
+    is_named = bool(lead) and lead[-1] in words(str(key).casefold())
+    return is_named and "".join(lead).isalpha() and is_code(written) and last == written.casefold()
+
+
 def is_short_for(meant: Any, written: Any, key: object, options: Sequence[Any]) -> bool:
     """Whether the option written, and no other, abbreviates the value meant or is its gist.
 

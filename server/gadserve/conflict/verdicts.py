@@ -50,7 +50,7 @@ class Arbiter:
         if isinstance(meant, list | dict) or self._allowed(value, meant, demands):
             return Verdict()
         found = await asyncio.to_thread(relation, meant, value.data)
-        if found is Relation.SAME:
+        if found is Relation.SAME or listed.is_labelled(meant, value.data, value.key):
             return Verdict()
         return await self._of_scalar(value, meant, demands, found)
 
