@@ -70,9 +70,9 @@ async def _lead(client: Client, request: Request, reply: Reply) -> list[int]:
         lead = {"prompt": found[0] if found else "", "add_special_tokens": False}
         return list((await client.http.post("/tokenize", json=lead)).json()["tokens"])
     tokens = reply.token_ids
-    for count in range(len(tokens)):
-        if keys.match(await _text(client, tokens[:count])):
-            return tokens[:count]
+    for length in range(len(tokens)):
+        if keys.match(await _text(client, tokens[:length])):
+            return tokens[:length]
     return tokens
 
 

@@ -10,7 +10,7 @@ from gadserve.checks.quote import Quote
 from gadserve.constraint import spans
 from gadserve.constraint.json.document import Value
 from gadserve.constraint.span_index import SpanIndex
-from gadserve.quoting.folding import Folded
+from gadserve.text.folding import Folded
 
 from tests.test_checks import ask, dumps, review
 from tests.toy import TOKENS, VOCABULARY, closed, content

@@ -22,15 +22,12 @@ from pydantic import (
     model_validator,
 )
 
-# Quoted text and comments match first, so that a colon inside them is left alone.
-PLACEHOLDER = re.compile(
-    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::|:(?P<name>[^\W\d]\w*(?:\.\w+)?)""", re.DOTALL
-)
+from gadserve.text import sql
 
 
 def placeholders(query: str) -> list[str]:
     """Return the distinct names that a query binds, such as `value` and `context.tenant`."""
-    return list(dict.fromkeys(filter(None, PLACEHOLDER.findall(query))))
+    return list(dict.fromkeys(each.text[1:] for each in sql.placeholders(query)))
 
 
 def _from_environment(text: Any) -> Any:

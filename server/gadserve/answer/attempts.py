@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes, History
@@ -141,19 +142,22 @@ class Attempts:
         for candidate in self._rejected:
             text = candidate.text.decode(errors="replace")
             broken.append(programs.Broken(text, candidate.outcome.violations[0].message))
-        if broken and language.ddl:
-            self._refuse_another_query(answer.text.decode(errors="replace"), broken)
+        if broken:
+            self._refuse_another_query(answer.text.decode(errors="replace"), broken, language)
         changes = Changes()
         for text, message in broken:
             changes.repair(Violation("", "language", message), text)
         return changes
 
-    def _refuse_another_query(self, answer: str, broken: list[programs.Broken]) -> None:
+    def _refuse_another_query(
+        self, answer: str, broken: list[programs.Broken], language: Language
+    ) -> None:
         """A query that runs only because it asks something else is worse than an error."""
-        self.filtered, prompt = True, self.model.prompt()
+        prompt = self.model.prompt()
+        self.filtered |= bool(language.ddl)
         # At temperature 0 the later ones are what the search made of the first.
         meant = broken[:1] if self.search.tree.greedy else broken
-        if any(programs.is_plausible(answer, each.text, prompt) for each in meant):
+        if any(language.is_plausible_repair(answer, each.text, prompt) for each in meant):
             return
         text, message = meant[0]
         raise ChecksFailed(

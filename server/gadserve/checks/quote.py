@@ -11,9 +11,9 @@ from gadserve.checks.base import Check, Finding, Sources, shown, sibling
 from gadserve.constraint import spans
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
-from gadserve.quoting.folding import fold
 from gadserve.quoting.passages import Passages
 from gadserve.quoting.snapping import Snap, Snapper
+from gadserve.text.folding import fold
 
 _ROLES = {"messages.user": "user", "messages.tool": "tool"}
 _SHORT_SOURCE = 20_000  # Characters. A longer one is prepared on a thread.

@@ -1,12 +1,11 @@
 """The values that an `enum`, a `const` or an `in` allows, and which of them the model meant."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from gadserve.meaning.spelling import Relation, abbreviates, is_code, relation, respellings
-from gadserve.meaning.words import words
+from gadserve.meaning.words import stands_in, words
 
 _MOST_COMPARED = 512  # Past this many options, only the usual spellings are looked up.
 _MOST_SOUGHT = 64  # If the prompt shows this many, it is taken to show the rest.
@@ -14,12 +13,9 @@ _MOST_SOUGHT = 64  # If the prompt shows this many, it is taken to show the rest
 
 def are_shown(options: Sequence[Any], prompt: str) -> bool:
     """Whether each stands in the prompt as whole words, as it is or as JSON escapes it."""
-
-    def is_shown(text: str) -> bool:
-        return text in prompt and bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", prompt))
-
     return all(
-        is_shown(str(option)) or is_shown(json.dumps(option, default=str).strip('"'))
+        stands_in(str(option), prompt)
+        or stands_in(json.dumps(option, default=str).strip('"'), prompt)
         for option in options[:_MOST_SOUGHT]
     )
 

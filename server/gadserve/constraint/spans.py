@@ -14,9 +14,9 @@ import numpy as np
 from msgspec import Struct
 
 from gadserve.constraint.vocabulary import Ints
-from gadserve.quoting.characters import BLANK, among, code_points
-from gadserve.quoting.folding import Folded, other_spellings
 from gadserve.quoting.passages import Passages
+from gadserve.text.characters import BLANK, among, code_points
+from gadserve.text.folding import Folded, other_spellings
 
 SEPARATOR = 0xFF  # Never part of UTF-8.
 FAR = 255  # The most that `left` counts.

@@ -1,11 +1,9 @@
 """What every built-in language has in common."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from gadserve.tables.base import NOT_TEXT
-
-Dialect = Literal["sqlite", "postgresql"]
 
 DDL_BYTES = 200_000
 SQL_CHARACTERS = 20_000
@@ -33,6 +31,9 @@ class Language(Protocol):
 
     def doubt(self, text: str) -> int | None:
         """Return the end of a name in an unfinished text that is likely to doom it."""
+
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
+        """Whether a program that passes may stand in for one that failed."""
 
 
 def unreadable(text: str, limit: int) -> Fault | None:

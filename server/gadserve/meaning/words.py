@@ -6,8 +6,8 @@ from functools import lru_cache
 import inflection
 import regex
 
-from gadserve.quoting.characters import pattern
-from gadserve.quoting.folding import BREAK, fold
+from gadserve.text.characters import pattern
+from gadserve.text.folding import BREAK, fold
 
 FUNCTION_WORDS = frozenset(
     """a about after all also am an and any are as at be been being but by can could did do does
@@ -57,6 +57,11 @@ def words(text: str) -> list[str]:
     if not _BRACKETS.fullmatch(text):  # In accounts, (5) is -5.
         text = _BRACKETS.sub(r" \1 ", text)
     return [word for word in _SEPARATORS.split(text) if word]
+
+
+def stands_in(part: str, text: str) -> bool:
+    """Whether the text holds this part as whole words."""
+    return part in text and bool(regex.search(rf"(?<!\w){regex.escape(part)}(?!\w)", text))
 
 
 def key(text: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gadserve.quoting.characters import (
+from gadserve.text.characters import (
     BLANK,
     HYPHENS,
     INVISIBLE,

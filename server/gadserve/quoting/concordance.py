@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gadserve.quoting.characters import pattern
 from gadserve.quoting.passages import Passages
 from gadserve.quoting.terms import Terms
+from gadserve.text.characters import pattern
 
 Ints = NDArray[np.integer]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gadserve.quoting.boundaries import within_words
-from gadserve.quoting.folding import BREAK, Folded, finder, fold
+from gadserve.text.folding import BREAK, Folded, finder, fold
 
 
 class Span(NamedTuple):

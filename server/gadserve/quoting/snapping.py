@@ -9,10 +9,10 @@ from rapidfuzz.distance import Postfix, Prefix
 
 from gadserve.quoting.alignment import copied, paraphrased
 from gadserve.quoting.concordance import Concordance
-from gadserve.quoting.folding import fold
 from gadserve.quoting.likeness import Likeness
 from gadserve.quoting.passages import Passages, Span
 from gadserve.quoting.terms import Terms
+from gadserve.text.folding import fold
 
 _LABEL = re.compile(r"\[[^\[\]]{1,60}\]:? ?(?=.)")  # As in "[kb-3] Refunds take".
 _WRAPPING = "\"'«»「」『』` "

@@ -9,8 +9,8 @@ import numpy as np
 
 from gadserve.meaning.numbers import in_digits
 from gadserve.meaning.words import FUNCTION_WORDS, unaccented
-from gadserve.quoting.characters import UNSPACED, WORD, pattern
-from gadserve.quoting.folding import BREAK
+from gadserve.text.characters import UNSPACED, WORD, pattern
+from gadserve.text.folding import BREAK
 
 _TERM = pattern(rf"""
     (?<![{WORD}.+\-]) [{WORD}.+\-]++ @ [{WORD}\-]++ (?: \. [{WORD}\-]++ )*+

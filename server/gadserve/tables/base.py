@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Protocol
 
-from gadserve.config import PLACEHOLDER, placeholders
+from gadserve.config import placeholders
 from gadserve.errors import Unavailable
+from gadserve.text import sql
 
 Scalar = str | int | Decimal | None
 
@@ -54,7 +55,9 @@ class Query:
     def __init__(self, text: str, marker: Callable[[int], str]) -> None:
         self._names = placeholders(text)
         markers = {name: marker(number) for number, name in enumerate(self._names, 1)}
-        self.text = PLACEHOLDER.sub(lambda found: markers.get(found["name"], found[0]), text)
+        for found in reversed(list(sql.placeholders(text))):
+            text = text[: found.start] + markers[found.text[1:]] + text[found.end :]
+        self.text = text
         self.fields = self._under("fields.")
         self.context = self._under("context.")
 

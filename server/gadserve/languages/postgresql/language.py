@@ -10,11 +10,12 @@ import psycopg
 from gadserve.config import Database
 from gadserve.errors import InvalidConstraint
 from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
-from gadserve.languages.postgresql_ddl import Catalogue
-from gadserve.languages.postgresql_names import SYSTEM_COLUMNS
-from gadserve.languages.postgresql_syntax import Rejected, parse_query
-from gadserve.languages.sql_grammar import Names, sql_grammar
-from gadserve.languages.sql_text import column_fault, hopeless
+from gadserve.languages.postgresql.ddl import Catalogue
+from gadserve.languages.postgresql.names import SYSTEM_COLUMNS
+from gadserve.languages.postgresql.syntax import Rejected, parse_query
+from gadserve.languages.sql.grammar import Names, sql_grammar
+from gadserve.languages.sql.repairs import is_plausible_repair
+from gadserve.languages.sql.scopes import column_fault, hopeless
 from gadserve.tables.base import reaching
 from gadserve.tables.postgresql import OPTIONS, Connection, conninfo, read_only
 
@@ -52,14 +53,18 @@ class Postgresql:
         if fault := unreadable(text, SQL_CHARACTERS):
             return fault
         if not final:  # Only DDL tells of names early: the operator's server is asked at the end.
-            early = isinstance(self._judge, Catalogue)
-            return await asyncio.to_thread(hopeless, self._check_offline, text) if early else None
+            if not isinstance(self._judge, Catalogue):
+                return None
+            return await asyncio.to_thread(hopeless, self._check_offline, text, "postgresql")
         if fault := await asyncio.to_thread(self._check_offline, text):
             return fault
         return await _prepare(self._judge, text) if isinstance(self._judge, Database) else None
 
     def doubt(self, text: str) -> int | None:
-        return self._names.stray(text) if self._names else None
+        return self._names.stray(text, "postgresql") if self._names else None
+
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
+        return not self._names or is_plausible_repair(repair, meant, prompt, "postgresql")
 
     def _check_offline(self, text: str) -> Fault | None:
         try:
@@ -73,7 +78,7 @@ class Postgresql:
 
 def _fault(message: str, text: str, start: int) -> Fault:
     if start and _OUT_OF_SCOPE.fullmatch(message):
-        return column_fault(message, text, start, start)
+        return column_fault(message, text, "postgresql", start, start)
     return Fault(message, start, len(text))
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from gadserve.languages import notation
-from gadserve.languages.base import MASKED_NAME_CHARACTERS, Dialect
-from gadserve.languages.sql_text import stray_name
+from gadserve.languages.base import MASKED_NAME_CHARACTERS
+from gadserve.languages.sql.scopes import stray_name
+from gadserve.text.sql import Dialect
 
 ANY_COLUMN = "*"  # Stands among a table's columns when they cannot all be known.
 
@@ -25,8 +26,8 @@ class Names:
     columns: Collection[str]
     virtual: bool = False  # A table may take arguments, as SQLite's full-text tables do.
 
-    def stray(self, text: str) -> int | None:
-        return None if ANY_COLUMN in self.words else stray_name(text, self.words)
+    def stray(self, text: str, dialect: Dialect) -> int | None:
+        return None if ANY_COLUMN in self.words else stray_name(text, dialect, self.words)
 
     @cached_property
     def words(self) -> set[str]:

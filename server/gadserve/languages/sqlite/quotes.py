@@ -4,11 +4,10 @@ That is what `WHERE name = "Smith"` means, but `SELECT "nope"` means a column. I
 can only be a name, so the checker prepares the query with those where no value is likely.
 """
 
-import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from gadserve.languages.sql_text import lexemes
+from gadserve.text.sql import scan
 
 _COMPARISONS = {"=", "==", "!=", "<>", "<", "<=", ">", ">="}
 _BEFORE_VALUE = {
@@ -34,7 +33,6 @@ _NO_CALL = {
     "using",
 }
 _AHEAD = 4  # The most lexemes after a word that bear on it.
-_WORD = re.compile(r"[^\W\d]\w*")
 
 
 class Strict(NamedTuple):
@@ -45,16 +43,16 @@ class Strict(NamedTuple):
 
 def with_strict_names(text: str, columns: Collection[str]) -> Strict:
     """`columns` is in lower case."""
-    found = lexemes(text)
-    words = ["", *(each[0].lower() for each in found), *[""] * _AHEAD]
+    found = scan(text, "sqlite")
+    words = ["", *(each.folded for each in found), *[""] * _AHEAD]
     pieces, shown_by, copied = [], {}, 0
     for index in _quoted_names(words, columns):
         word = found[index - 1]
-        name = word[0][1:-1].replace('""', '"').replace("`", "``")
-        pieces += [text[copied : word.start()], f"`{name}`"]
-        copied = word.end()
+        name = word.text[1:-1].replace('""', '"').replace("`", "``")
+        pieces += [text[copied : word.start], f"`{name}`"]
+        copied = word.end
         last_read = found[index - 1 : index + _AHEAD][-1]
-        shown_by[word.start()] = min(last_read.end() + 1, len(text))
+        shown_by[word.start] = min(last_read.end + 1, len(text))
     return Strict("".join(pieces) + text[copied:], shown_by)
 
 
@@ -94,5 +92,5 @@ def _is_operand(before: str, after: list[str], columns: Collection[str]) -> bool
 def _is_listed(before: str, opener: str) -> bool:
     if before not in ("(", ",") or opener in _NO_CALL:
         return False
-    later_argument = before == "," and bool(_WORD.fullmatch(opener))
+    later_argument = before == "," and opener.isidentifier()
     return later_argument or opener in _VALUE_LISTS or opener in _TAKE_TEXT

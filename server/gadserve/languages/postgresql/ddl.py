@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gadserve.languages.postgresql_names import UNKNOWN, Columns, Resolver
-from gadserve.languages.postgresql_syntax import Node, Rejected, parse, words
-from gadserve.languages.sql_grammar import Names
+from gadserve.languages.postgresql.names import UNKNOWN, Columns, Resolver
+from gadserve.languages.postgresql.syntax import Node, Rejected, parse, words
+from gadserve.languages.sql.grammar import Names
 
 
 class Catalogue:

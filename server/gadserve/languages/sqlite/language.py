@@ -9,15 +9,18 @@ from dataclasses import replace
 from gadserve.config import Database
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable
 from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
-from gadserve.languages.sql_grammar import Names, sql_grammar
-from gadserve.languages.sql_text import column_fault, hopeless
-from gadserve.languages.sqlite_quotes import with_strict_names
-from gadserve.languages.sqlite_sandbox import build_image, guard_queries, scratch
+from gadserve.languages.sql.grammar import Names, sql_grammar
+from gadserve.languages.sql.repairs import is_plausible_repair
+from gadserve.languages.sql.scopes import column_fault, hopeless
+from gadserve.languages.sqlite.quotes import with_strict_names
+from gadserve.languages.sqlite.sandbox import build_image, guard_queries, scratch
 from gadserve.tables.sqlite import connect
+from gadserve.text.sql import joined_names, scan
 
 _RELATIONS = r"""SELECT name, sql FROM sqlite_master
 WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"""
 _CULPRIT = re.compile(r'near "(.+)": syntax error|(?:no such \w+|ambiguous column name): (.+)')
+_WITHOUT_QUOTES = str.maketrans("", "", '"`[]')
 _QUERY_FAULTS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_AUTH, sqlite3.SQLITE_SCHEMA)
 _UNREACHABLE = "The database cannot be read. Try again, or tell the operator."
 
@@ -36,10 +39,15 @@ class Sqlite:
             return fault
         if final:
             return await asyncio.to_thread(self._prepare, text)
-        return await asyncio.to_thread(hopeless, self._prepare, text) if self._names else None
+        if not self._names:
+            return None
+        return await asyncio.to_thread(hopeless, self._prepare, text, "sqlite")
 
     def doubt(self, text: str) -> int | None:
-        return self._names.stray(text) if self._names else None
+        return self._names.stray(text, "sqlite") if self._names else None
+
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
+        return not self._names or is_plausible_repair(repair, meant, prompt, "sqlite")
 
     @property
     def _has_tables(self) -> bool:
@@ -87,7 +95,7 @@ class Sqlite:
             message = str(error).replace("not allowed in views", "not allowed: write the values")
             places = _locate(message, text)
             if places and message.startswith(("no such column", "ambiguous column")):
-                fault = column_fault(message, text, places[0], places[-1])
+                fault = column_fault(message, text, "sqlite", places[0], places[-1])
                 return replace(
                     fault, end=max(fault.end, *(strict.shown_by.get(p, 0) for p in places))
                 )
@@ -99,7 +107,11 @@ def _locate(message: str, text: str) -> list[int]:
     """Return where the word that SQLite blames stands."""
     if not (culprit := _CULPRIT.fullmatch(message)):
         return []
-    parts = map(re.escape, (culprit[1] or culprit[2]).split("."))
-    word = r"""["`\]]?\s*\.\s*["`\[]?""".join(parts)
-    found = re.finditer(rf"""["`\[]?(?<!\w){word}(?!\w)""", text, re.IGNORECASE)
-    return [each.start() for each in found]
+    blamed = (culprit[1] or culprit[2]).lower()
+    lexemes = scan(text, "sqlite")
+    found = {
+        lexeme.start
+        for lexeme in (*lexemes, *joined_names(lexemes))
+        if blamed in (lexeme.folded, lexeme.folded.translate(_WITHOUT_QUOTES))
+    }
+    return sorted(found)

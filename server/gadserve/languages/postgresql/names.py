@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gadserve.languages.postgresql_syntax import Node, Rejected, offset, words
-from gadserve.languages.sql_grammar import ANY_COLUMN
+from gadserve.languages.postgresql.syntax import Node, Rejected, offset, words
+from gadserve.languages.sql.grammar import ANY_COLUMN
 
 Columns = frozenset[str]
 Scope = Mapping[str, Columns]  # By the name or alias of a table.

@@ -35,6 +35,9 @@ class Python:
     def doubt(self, text: str) -> int | None:
         return None  # The mask knows no names, so none leads it astray.
 
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
+        return True  # A program fails at its first bad line, which says too little of the rest.
+
 
 def _check(text: str, final: bool) -> Fault | None:
     if not final:

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from gadserve.quoting.characters import BLANK, HYPHENS, INVISIBLE, LINE_END, WORD, pattern
+from gadserve.text.characters import BLANK, HYPHENS, INVISIBLE, LINE_END, WORD, pattern
 
 Offsets = NDArray[np.int32]
 

@@ -1,0 +1,1 @@
+"""Characters, typography and SQL lexemes. Nothing here knows of schemas or models."""
