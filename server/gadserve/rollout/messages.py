@@ -31,6 +31,7 @@ class Settings(Struct, frozen=True):
     temperature: float = 1.0
     shaping: Shaping = Shaping()
     min_tokens: int = 0
+    prefill: tuple[int, ...] = ()  # The answer's first tokens. Both counts above include them.
     guard: bool = True
     stop: tuple[str, ...] = ()
     stop_tokens: tuple[int, ...] = ()

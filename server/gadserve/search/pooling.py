@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from gadserve.rollout.messages import End, Start, Step
+from gadserve.rollout.messages import End, Start
 from gadserve.rollout.trial import log_sum
 from gadserve.search.search import Search
 from gadserve.search.tree import Node
@@ -22,11 +22,8 @@ async def pool(
     Return the probabilities, and a bound on the share that the budget left unexplored.
     The search must have no cuts and no learned values.
     """
-    tree, root = search.tree, search.tree.root
-    for token in prefix:
-        root = tree.grow(
-            root, Step(token, 0, 0, -math.inf, 0, 0, True), search.rollouts.size(token)
-        )
+    tree = search.tree
+    root = tree.settle(prefix, search.rollouts.size)
     while True:
         landings = list(tree.frontier(root))
         found = log_sum(mass for _, untried, mass in landings if not untried)

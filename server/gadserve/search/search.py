@@ -72,6 +72,7 @@ class Search:
         self.rollouts, self.settings, self.random = rollouts, settings, random
         self.budget, self.exact, self._doubt = budget, exact, doubt
         self.tree = Tree(greedy=not settings.temperature)
+        self._first = self.tree.settle(settings.prefill, rollouts.size)  # Where draws begin.
         self.spent = Spent()
         self.gave_up = False  # The budget ended before the draw was accepted.
         self._grown: list[Node] = []
@@ -93,13 +94,14 @@ class Search:
 
         Only a dead end, where no token can follow, takes a settled node back.
         """
+        root = root if root.parent else self._first
         avoid: Node | None = None
         rejections = dead_ends = 0  # Rejections count from when `root` last moved.
         if self.exact and self.settings.spans and not root.visited:
             await self.explore(root, Start())  # Whole and unchosen, for the valid-but-wrong rate.
         while not root.ending:
             if root.weight == -math.inf:
-                if not root.parent:
+                if root is self._first or not root.parent:
                     raise ChecksFailed(_NO_TEXT, violations=[])
                 yield (root := root.parent)
                 continue
@@ -132,7 +134,7 @@ class Search:
                 expected=expected if start.visited or not start.step.cut else None,
                 others=self.tree.beside(root, start),
                 redraws=0 if scouts else left,
-                pristine=not self.tree.root.visited,
+                pristine=not self._first.visited,
             )
             try:
                 async with aclosing(self._roll(start, order)) as tips:
@@ -162,7 +164,7 @@ class Search:
             pass
 
     def _left(self, root: Node) -> int:
-        return self.budget - max(self.spent.tokens - root.depth, 0)
+        return self.budget - max(self.spent.tokens - (root.depth - self._first.depth), 0)
 
     async def _settle(self, root: Node, floor: int) -> Landing:
         """Explore until the budget is down to `floor`, then choose by the mass to be expected."""

@@ -10,7 +10,7 @@ import heapq
 import itertools
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from random import Random
 from typing import Any, NamedTuple
@@ -103,6 +103,14 @@ class Tree:
             node.segment_start().context = step.context
         node.children.append(child := Node(node, step, size))
         return child
+
+    def settle(self, tokens: Iterable[int], size: Callable[[int], int]) -> Node:
+        """Make these the only way from the root, and return where it ends."""
+        node = self.root
+        for depth, token in enumerate(tokens, 1):
+            step = Step(token, 0, 0, -math.inf, 0, depth, cut=True, prose=True, favourite=token)
+            node = self.grow(node, step, size(token))
+        return node
 
     def reweigh(self, tip: Node, start: Node) -> None:
         """Bring the weights up to date after a rollout from `start` reached `tip`."""
