@@ -1,5 +1,6 @@
 """How a route and the engine's client talk, past vLLM's code between them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -29,11 +30,23 @@ class Call:
     only_renders: bool = False  # Then `generate` leaves its prompt here, and raises `Rendered`.
     prompt: dict[str, Any] | None = None
     choices: int = 0
-    started: bool = False  # The request is known to be sound.
+    start: asyncio.Event = field(default_factory=asyncio.Event)
     error: ApiError | None = None
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
     cut: set[int] = field(default_factory=set)  # The choices that ran out of tokens.
     scratchpads: list[tuple[int, dict[int, str]]] = field(default_factory=list)
+    echo: str = ""  # A prefill that the caller wants back, before each choice's content.
+    asked: dict[str, Any] = field(default_factory=dict)  # Fields as they were before a rewrite.
+
+    @property
+    def started(self) -> bool:
+        """Whether the request is known to be sound."""
+        return self.start.is_set()
+
+    @started.setter
+    def started(self, started: bool) -> None:
+        if started:
+            self.start.set()
 
     def take_scratchpads(self) -> dict[int, str]:
         return {first + i: pads.pop(i) for first, pads in self.scratchpads for i in list(pads)}

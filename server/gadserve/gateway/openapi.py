@@ -5,7 +5,10 @@ from typing import Any
 
 from gadserve.answer.options import Options
 
-_REQUESTS = ("ChatCompletionRequest", "CompletionRequest", "ResponsesRequest")
+_REQUESTS = (
+    *("ChatCompletionRequest", "BatchChatCompletionRequest", "CompletionRequest"),
+    *("ResponsesRequest", "AnthropicMessagesRequest", "CohereChatV2Request"),
+)
 
 
 def with_our_fields(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:

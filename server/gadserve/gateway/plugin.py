@@ -1,6 +1,5 @@
 """The endpoint plugin that vLLM loads into each API process."""
 
-import json
 import logging
 from argparse import Namespace
 from functools import partial
@@ -19,28 +18,45 @@ from gadserve.engine.client import Client
 from gadserve.engine.hooks import around
 from gadserve.engine.link import Link
 from gadserve.engine.wire import generates, load_vocabulary
-from gadserve.errors import ApiError, Unanswered
-from gadserve.gateway import grammar_check, openapi, replies
+from gadserve.errors import ApiError
+from gadserve.gateway import (
+    batch,
+    custom_tools,
+    grammar_check,
+    openapi,
+    replies,
+    responses,
+    translated,
+)
+from gadserve.gateway.exchange import this_exchange
+from gadserve.gateway.middleware import Middleware
 from gadserve.gateway.requests import Gateway
 from gadserve.tables import open_tables
-
-_ROUTES = {
-    "create_chat_completion": replies.chat,
-    "create_batch_chat_completion": replies.chat,
-    "create_completion": replies.chat,
-    "create_responses": replies.responses,
-}
-_SERVERS = (
-    *("openai_serving_chat", "openai_serving_chat_batch", "openai_serving_completion"),
-    *("openai_serving_responses", "anthropic_serving_messages"),
-)
 
 
 async def _render_error(request: Request, error: Exception) -> Response:
     assert isinstance(error, ApiError)
-    headers = {"x-should-retry": "false"} if isinstance(error, Unanswered) else None
-    # As ASCII, since a message may quote a lone surrogate that the caller sent.
-    return Response(json.dumps(error.body()), error.status, headers, "application/json")
+    return this_exchange().wire.error_response(error)
+
+
+def _wrap_servers(gateway: Gateway, state: Any) -> None:
+    """Step in where each of vLLM's servers, if it is running, takes a request."""
+    plain = partial(gateway.handle, replies.chat)
+    for name, method, wrapper in (
+        ("openai_serving_chat", "create_chat_completion", plain),
+        ("openai_serving_completion", "create_completion", plain),
+        (
+            "openai_serving_chat_batch",
+            "create_batch_chat_completion",
+            partial(batch.create, gateway),
+        ),
+        ("anthropic_serving_messages", "create_chat_completion", partial(translated.chat, gateway)),
+        ("cohere_serving_chat_v2", "create_chat_completion", partial(translated.chat, gateway)),
+        ("serving_tokens", "serve_tokens", partial(translated.tokens, gateway)),
+    ):
+        if server := getattr(state, name, None):
+            around(server, method, wrapper)
+    responses.attach(gateway, state.openai_serving_responses)
 
 
 async def _playground() -> HTMLResponse:
@@ -53,6 +69,7 @@ class Plugin:
 
     def attach_router(self, app: FastAPI) -> None:
         app.add_exception_handler(ApiError, _render_error)
+        app.add_middleware(Middleware)
         app.add_api_route(
             "/playground", _playground, response_class=HTMLResponse, name="playground"
         )
@@ -76,6 +93,7 @@ class Plugin:
         await constraints.sandbox.start()
         if not defaults.observe:
             await engine.collective_rpc("gadserve_install")
+            custom_tools.install()
             # vLLM warns that it ignores the guided_* fields, but we honour them.
             logging.getLogger(OpenAIBaseModel.__module__).addFilter(
                 lambda record: "guided-decoding" not in str(record.msg)
@@ -89,7 +107,4 @@ class Plugin:
             open_tables(config),
             state.openai_serving_chat,
         )
-        for server in filter(None, (getattr(state, name, None) for name in _SERVERS)):
-            for method, reply in _ROUTES.items():
-                if hasattr(server, method):
-                    around(server, method, partial(gateway.handle, reply))
+        _wrap_servers(gateway, state)

@@ -17,7 +17,7 @@ _ASKS = {
 }
 
 
-def _get(item: Any, name: str) -> Any:
+def field_of(item: Any, name: str) -> Any:
     return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
 
 
@@ -39,14 +39,14 @@ def _messages(request: Any) -> Iterator[Any]:
 def texts_by_role(request: Any) -> dict[str, list[str]]:
     texts = defaultdict(list)
     for message in _messages(request):
-        role, content = _get(message, "role"), _get(message, "content")
-        if _get(message, "type") == "function_call_output":
-            role, content = "tool", _get(message, "output")
+        role, content = field_of(message, "role"), field_of(message, "content")
+        if field_of(message, "type") in ("function_call_output", "custom_tool_call_output"):
+            role, content = "tool", field_of(message, "output")
         if content and not isinstance(content, str):
             if isinstance(message, dict) and "content" in message:
                 # Pydantic may hand over an iterator that vLLM has yet to read.
                 content = message["content"] = list(content)
-            parts = (part if isinstance(part, str) else _get(part, "text") for part in content)
+            parts = (part if isinstance(part, str) else field_of(part, "text") for part in content)
             content = "\n".join(filter(None, parts))
         if role:
             texts[role].append(content or "")

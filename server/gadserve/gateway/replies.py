@@ -1,22 +1,21 @@
-"""Add our objects to vLLM's responses, and turn a late error into a stream's last event."""
+"""Add our objects to chat completions and completions, and end a failed stream with its error."""
 
 import json
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from functools import partial
 from typing import Any
-from uuid import uuid4
 
-from openai.types.responses import ResponseErrorEvent, ResponseReasoningItem
-from openai.types.responses.response_reasoning_item import Content
-
-from gadserve.engine.call import Call, current_call
+from gadserve.engine.call import Call
 from gadserve.errors import ApiError
+from gadserve.gateway import streams
+from gadserve.gateway.exchange import this_exchange
+from gadserve.gateway.wires import event
 
 
 async def chat(call: Call, result: Any) -> Any:
-    """For chat completions and completions."""
     if isinstance(result, AsyncGenerator):
-        return await _stream(call, result, lambda line: _lines(call, line), _error_lines)
+        lines = streams.amended(call, result, partial(_lines, call), error_lines)
+        return await streams.opened(call, lines)
     scratchpads = call.take_scratchpads()
     for choice in getattr(result, "choices", ()):
         for name, report in call.reports.get(choice.index, {}).items():
@@ -25,89 +24,51 @@ async def chat(call: Call, result: Any) -> Any:
             getattr(choice, "message", choice).reasoning = scratchpads[choice.index]
         if choice.index in call.cut:  # vLLM says tool_calls even then.
             choice.finish_reason = "length"
+        if call.echo:
+            choice.message.content = call.echo + (choice.message.content or "")
     return result
 
 
-async def responses(call: Call, result: Any) -> Any:
-    def events(event: Any) -> Iterator[Any]:
-        if event.type in ("response.completed", "response.incomplete"):
-            _complete(call, event.response)
-        yield event
-
-    if isinstance(result, AsyncGenerator):
-        return await _stream(call, result, events, _error_events)
-    _complete(call, result)
-    return result
-
-
-def _complete(call: Call, response: Any) -> None:
-    for name, report in call.reports.get(call.choices - 1, {}).items():
-        setattr(response, name, report)
-    for text in call.take_scratchpads().values():
-        content = [Content(type="reasoning_text", text=text)]
-        item = ResponseReasoningItem(
-            id=f"rs_{uuid4().hex}", type="reasoning", summary=[], content=content
-        )
-        response.output.insert(0, item)
-
-
-async def _stream(
-    call: Call,
-    events: AsyncGenerator[Any],
-    amend: Callable[[Any], Iterator[Any]],
-    fail: Callable[[ApiError, int], Iterator[Any]],
-) -> AsyncGenerator[Any]:
-    """Wait until the request is known to be sound, so that a bad one gets its own status."""
-    early = []
-    while not (call.started or call.error) and (event := await anext(events, None)) is not None:
-        early += [] if call.error else [event]
-    if call.error and not call.started:
-        await events.aclose()
-        raise call.error
-
-    async def amended() -> AsyncGenerator[Any]:
-        current_call.set(call)  # The stream is read by another task.
-        count = 0
-        async with aclosing(events):
-            while (
-                event := early.pop(0) if early else await anext(events, None)
-            ) is not None and not call.error:
-                for each in amend(event):
-                    count += 1
-                    yield each
-        for each in fail(call.error, count) if call.error else ():
-            yield each
-
-    return amended()
-
-
-def _line(data: Any) -> str:
-    return f"data: {json.dumps(data, ensure_ascii=False, separators=(',', ':'))}\n\n"
+def error_lines(error: ApiError, count: int) -> list[str]:
+    """A route that translates the lines would not understand an error: the middleware sends it."""
+    wire = this_exchange().wire
+    return [] if wire.closed else [wire.error_events(error)]
 
 
 def _lines(call: Call, line: str) -> Iterator[str]:
     for index, text in call.take_scratchpads().items():
-        chunk = json.loads(line.removeprefix("data: "))
-        said = (
-            {"delta": {"reasoning": text}}
-            if chunk["object"].startswith("chat")
-            else {"text": "", "reasoning": text}
-        )
-        head = {name: chunk[name] for name in ("id", "object", "created", "model")}
-        yield _line(head | {"choices": [{"index": index, **said, "finish_reason": None}]})
+        yield _reasoning(_chunk(line), index, text)
+    if call.echo and '"role":' in line:
+        line = _with_echo(_chunk(line), call.echo)
     if call.reports and '"finish_reason":"' in line:
-        chunk = json.loads(line.removeprefix("data: "))
-        for choice in chunk["choices"]:
-            choice |= call.reports.get(choice["index"], {})
-        line = _line(chunk)
+        line = _with_reports(_chunk(line), call)
     yield line
 
 
-def _error_lines(error: ApiError, count: int) -> Iterator[str]:
-    yield _line(error.body())
-    yield "data: [DONE]\n\n"
+def _chunk(line: str) -> Any:
+    return json.loads(line.removeprefix("data: "))
 
 
-def _error_events(error: ApiError, count: int) -> Iterator[Any]:
-    fields = {"code": error.code, "message": str(error), "param": error.param, **error.body()}
-    yield ResponseErrorEvent(type="error", sequence_number=count, **fields)
+def _reasoning(like: dict[str, Any], index: int, text: str) -> str:
+    is_chat = like["object"].startswith("chat")
+    said = {"delta": {"reasoning": text}} if is_chat else {"text": "", "reasoning": text}
+    head = {name: like[name] for name in ("id", "object", "created", "model")}
+    return event(head | {"choices": [{"index": index, **said, "finish_reason": None}]})
+
+
+def _with_echo(chunk: dict[str, Any], prefill: str) -> str:
+    for delta in (choice["delta"] for choice in chunk["choices"]):
+        if delta.get("role"):  # A choice's first chunk.
+            delta["content"] = prefill + (delta.get("content") or "")
+    return event(chunk)
+
+
+def _with_reports(chunk: dict[str, Any], call: Call) -> str:
+    for choice in (choice for choice in chunk["choices"] if choice.get("finish_reason")):
+        report = call.reports.get(choice["index"], {})
+        choice |= report
+        # The OpenAI SDK's stream helper keeps nothing of a later chunk but its delta.
+        choice.get("delta", {}).update(report)
+        if choice["index"] in call.cut:
+            choice["finish_reason"] = "length"
+    return event(chunk)

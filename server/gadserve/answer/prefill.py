@@ -1,0 +1,133 @@
+"""An answer whose start the caller wrote. Those tokens are settled before the first draw."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import asdict
+
+import msgspec
+import xgrammar as xgr
+from msgspec.structs import replace
+
+from gadserve.answer.candidate import Candidate
+from gadserve.answer.task import Task
+from gadserve.checks.base import shown
+from gadserve.conflict.edits import Edit
+from gadserve.constraint.expr import Flag
+from gadserve.constraint.reader import Cursor, StringRules
+from gadserve.constraint.spec import Program
+from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.errors import ApiError, ChecksFailed, TooFewTokens, Unsatisfiable
+from gadserve.rollout.messages import Settings
+
+_SHOWN_BYTES = 40
+
+
+async def begin(
+    task: Task,
+    settings: Settings,
+    room: int,
+    vocabulary: Vocabulary,
+    tokenize: Callable[[str], list[int]],
+) -> tuple[Settings, int]:
+    """Return the settings and the fewest tokens of an answer. Both count the prefill."""
+    ask, built = task.ask, task.constraint.built
+    if not ask.prefill:
+        return settings, built.fewest_tokens
+    if ask.options.alignment.probabilities:
+        param = "alignment.probabilities"
+        raise ApiError(f"{param} cannot be used with a prefill. Remove one.", param=param)
+    tokens = _tokens(ask.prefill, vocabulary, tokenize)
+    cursor = await _follow(task, tokens, vocabulary)
+    _refuse_begun_call(task, cursor)
+    await _refuse_failed_checks(task)
+    needed = len(vocabulary.encode(cursor.state.closing())) if cursor else 0
+    left = min(settings.max_tokens, room - len(tokens))
+    if left < max(needed, 1):
+        raise TooFewTokens(
+            f"The shortest valid answer needs {max(needed, 1)} tokens after the prefill, but "
+            f"max_tokens and the context leave {max(left, 0)}. Raise it.",
+            param="max_tokens",
+        )
+    settings = replace(
+        settings,
+        prefill=tuple(tokens),
+        max_tokens=len(tokens) + left,
+        min_tokens=settings.min_tokens and len(tokens) + settings.min_tokens,
+    )
+    return settings, len(tokens) + needed
+
+
+def keep(answer: Candidate, prefill: str) -> None:
+    """Move the answer's changes behind the prefill, which the caller holds already."""
+    given, text = prefill.encode(), answer.answer
+    if not text.startswith(given):
+        raise ChecksFailed(
+            "The answer passes its checks only with a change to the prefill. End the prefill "
+            "before the value that it begins.",
+            violations=[asdict(violation) for violation in answer.outcome.dropped],
+            candidate=answer.drawn.decode(errors="replace"),
+        )
+    starts = [*(edit.start for edit in answer.edits), *(at for at, _ in answer.outcome.removed)]
+    if any(start < len(given) for start in starts):
+        answer.outcome.removed = []
+        answer.edit([Edit(len(given), len(answer.drawn), text[len(given) :])])
+
+
+def _tokens(text: str, vocabulary: Vocabulary, tokenize: Callable[[str], list[int]]) -> list[int]:
+    """The tokenizer's own spelling, unless it adds a space or reads markup in the text."""
+    try:
+        data = text.encode()
+    except UnicodeError:
+        raise _misfit("it holds a lone surrogate") from None
+    usual = tokenize(text)
+    if vocabulary.special.isdisjoint(usual) and vocabulary.text(usual) == data:
+        return usual
+    if (spelt := vocabulary.spell(data)) is None:
+        raise _misfit("the model has no tokens for it")
+    return spelt
+
+
+async def _follow(task: Task, tokens: list[int], vocabulary: Vocabulary) -> Cursor | None:
+    """Return the place after the prefill, or None where the grammar has no tracker."""
+    program = msgspec.msgpack.decode(task.constraint.built.program, type=Program)
+    if program.grammar is None:
+        matcher = xgr.GrammarMatcher(await asyncio.to_thread(vocabulary.compile, program.ebnf))
+        for count, token in enumerate(tokens, 1):
+            if not matcher.accept_token(token):
+                raise _misfit_at(vocabulary.text(tokens[:count]))
+        return None
+    cursor, rules = task.constraint.start(), StringRules(program.grammar.slots, task.spans)
+    for data in (vocabulary.tokens[token] for token in tokens):
+        after = cursor.advance(data)
+        if after is None or (program.grammar.slots and not rules.allows(cursor, data)):
+            raise _misfit_at(cursor.text + data)
+        cursor = after
+        await asyncio.sleep(0)
+    return cursor
+
+
+def _refuse_begun_call(task: Task, cursor: Cursor | None) -> None:
+    """vLLM's parser sees only what follows the prefill, so it would find no call."""
+    tools, text = task.ask.tools, task.ask.prefill
+    if tools is None:
+        return
+    is_prose = cursor is None or cursor.state.flags & Flag.PROSE
+    is_content = tools.content is not None and text.lstrip().startswith(("{", "["))
+    if tools.required or tools.parse(text) or not (is_prose or is_content):
+        raise ApiError("A prefill cannot hold or begin a tool call. Remove it.", param="messages")
+
+
+async def _refuse_failed_checks(task: Task) -> None:
+    outcome = await task.review()(task.ask.prefill.encode(), final=False)
+    for violation in (failure.violation for failure in outcome.failures):
+        where = violation.path or "/"
+        raise _misfit(f"it fails the check {violation.check!r} at {where}. {violation.message}")
+
+
+def _misfit_at(text: bytes) -> Unsatisfiable:
+    end = shown(text[-_SHOWN_BYTES:].decode(errors="replace"))
+    return _misfit(f"no valid answer goes on as it does at the end of {end}")
+
+
+def _misfit(reason: str) -> Unsatisfiable:
+    return Unsatisfiable(f"The prefill does not fit: {reason.rstrip('.')}.", param="messages")
