@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from gadserve.answer import prefill
 from gadserve.answer.attempts import Attempts
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes, value_at
@@ -175,9 +176,11 @@ class Answering:
                 *(self._task, model, thought.text, search, self._tally, policy.retries, send),
                 lag=_LONGEST_TRIGGER if policy.tells else 0,
                 count=earlier_attempts,
+                sent=len(settings.prefill),
             )
             try:
                 candidate, changes = await attempts.run()
+                prefill.keep(candidate, self._task.ask.prefill)
             except Unanswered as error:
                 return error
             finally:

@@ -41,6 +41,7 @@ class Ask:
     label: str = ""
     tools: Tools | None = None
     language: Language | None = None
+    prefill: str = ""  # The start of the answer, as the caller wrote it.
 
 
 class Found(NamedTuple):

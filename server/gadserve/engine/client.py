@@ -4,12 +4,14 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from typing import Any
 
 from vllm.reasoning import ReasoningParserManager
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from gadserve import limits, metrics
+from gadserve.answer import prefill
 from gadserve.answer.choices import Answering
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
@@ -142,12 +144,16 @@ class Client:
         lora = arguments.get("lora_request")
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
+        tokenize = partial(self._engine.renderer.tokenizer.encode, add_special_tokens=False)
+        settings, fewest = await prefill.begin(
+            task, settings, room, self._link.vocabulary, tokenize
+        )
         reasoner = self._reasoner(call.request, prompt["prompt_token_ids"], arguments)
         rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built)
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
             *(rollouts, self._engine.renderer.tokenizer, reasoner, ask.options.scratchpad),
-            *(settings.max_tokens, room, built.fewest_tokens, outputs.send_thought),
+            *(settings.max_tokens, room, fewest, outputs.send_thought),
             program=bool(ask.language),
             render=call.render,
         )
