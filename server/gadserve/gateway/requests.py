@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from vllm.config import VllmConfig
 from vllm.sampling_params import StructuredOutputsParams
+from vllm.tool_parsers.utils import get_function_tools
 
 from gadserve import languages, metrics
 from gadserve.answer.constraints import Constraints
@@ -22,6 +23,7 @@ from gadserve.engine.params import source_of
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, InvalidConstraint
 from gadserve.gateway import prompts, telling
+from gadserve.gateway.preparing import prepare
 from gadserve.tables import Table
 
 _GUIDED = {
@@ -52,6 +54,8 @@ class Gateway:
             raise ApiError(f"vllm_xargs.{KEY} is reserved. Remove it.", param="vllm_xargs")
         try:
             call = await self.read(request)
+            if call:
+                await prepare(call, request, self.constraints, self.chat, self.defaults.observe)
         except ApiError:
             if not self.defaults.observe:
                 with Tally(_label(request), "").request():
@@ -108,11 +112,9 @@ class Gateway:
         return Call(ask, streams, lambda text: self._parse(request, text)[1] or "", request)
 
     def _tools(self, request: Any, given: StructuredOutputsParams | None) -> Tools:
-        functions = [
-            getattr(tool, "function", tool) for tool in request.tools if tool.type == "function"
-        ]
+        functions = [getattr(tool, "function", tool) for tool in get_function_tools(request.tools)]
         parameters = {each.name: each.parameters or _NO_PARAMETERS for each in functions}
-        only_functions = len(functions) == len(request.tools)
+        only_functions = all(get_function_tools([tool]) for tool in request.tools)
         kind, source = source_of(given)
 
         def calls(text: str) -> list[tuple[str, str]]:
