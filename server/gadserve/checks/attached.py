@@ -7,12 +7,14 @@ from pydantic import BaseModel
 from gadserve.checks import custom
 from gadserve.checks.base import Check
 from gadserve.checks.equals import Equals
+from gadserve.checks.grammar import InGrammar
 from gadserve.checks.language import Program
 from gadserve.checks.lookup import Lookup
 from gadserve.checks.member import In
 from gadserve.checks.quote import Quote
 from gadserve.checks.rule import Rule
 from gadserve.checks.total import Sum
+from gadserve.constraint.json.grammars import KEYWORD
 from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.schema import Schema
 from gadserve.errors import InvalidConstraint
@@ -47,7 +49,7 @@ def read_checks(schema: Schema, sub: dict[str, Any]) -> Attached:
         if policy.on_fail == "drop" and "array" not in types_of([sub]):
             raise ValueError("`on_fail: drop` belongs on an array")
         terms = {key: given[key] for key in ("sum", "minus", "tolerance") if key in given}
-        checks: dict[str, Check] = {}
+        checks: dict[str, Check] = {"grammar": InGrammar(sub[KEYWORD])} if KEYWORD in sub else {}
         for name, argument in given.items():
             if name in _CHECKS:
                 checks[name] = _CHECKS[name](terms if name == "sum" else argument)

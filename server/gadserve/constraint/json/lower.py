@@ -10,6 +10,7 @@ from gadserve import limits
 from gadserve.constraint import expr as ex
 from gadserve.constraint.json.branches import Branches
 from gadserve.constraint.json.closing import Closing, item_hints, union_tags
+from gadserve.constraint.json.grammars import grammar_body
 from gadserve.constraint.json.kinds import options_of, types_of
 from gadserve.constraint.json.layout import Layout, key_of
 from gadserve.constraint.json.looseness import Loose, Looseness
@@ -127,7 +128,7 @@ class Lowering:
         low, high = self._count(parts, "Length")
         if high is not None and low > high:
             return ex.NOTHING
-        body = string_body(parts, self._loose)
+        body = string_body(parts, self._loose) or grammar_body(parts, self._grammar.rules)
         sites = tuple(site(self._document, self._schema, p) for p in parts if "x-check" in p)
         slot = ex.Slot(body is None, low if body else 0, high, sites)
         return self._text(body or ex.Repeat(ex.CHARACTER, low), slot)

@@ -91,10 +91,10 @@ class Pattern:
             self.exact = False
             return ex.EMPTY
         if kind is op.ANY:
-            return _encoded(_ALL if self._flags & re.DOTALL else _LINE)
+            return encoded(_ALL if self._flags & re.DOTALL else _LINE)
         any_case = bool(self._flags & re.IGNORECASE)
         self.exact &= self._cases_known or not any_case
-        return _encoded(ranges_of(kind, argument, any_case))
+        return encoded(ranges_of(kind, argument, any_case))
 
 
 def _is_read_otherwise(source: str) -> bool:
@@ -107,7 +107,7 @@ def _is_wide(item: ex.Expr) -> bool:
     return isinstance(first, ex.Chars) and sum(b - a + 1 for a, b in first.ranges) > _WIDE
 
 
-def _encoded(ranges: ex.Ranges) -> ex.Expr:
+def encoded(ranges: ex.Ranges) -> ex.Expr:
     """Match one of the characters as JSON writes it."""
     plain = ex.subtract(ranges, [*ex.UNPRINTABLE, (0xD800, 0xDFFF)])
     escaped = ex.subtract(ranges, ex.PLAIN.ranges)

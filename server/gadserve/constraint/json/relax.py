@@ -12,6 +12,7 @@ VALUE_KEYWORDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("pattern", "format", "minLength", "maxLength"),
     *("minItems", "maxItems", "uniqueItems", "enum", "const"),
+    "x-grammar",
 )
 # These put a question to a value or a key. To relax them would change its answer.
 _TESTS = ("not", "if", "contains", "propertyNames")
