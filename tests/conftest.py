@@ -98,7 +98,8 @@ def orders(tmp_path_factory):
 def server(serve, orders):
     """The server of most tests. Its cache is small, so that a crowd of requests is preempted."""
     small = ["--num-gpu-blocks-override", "96", "--max-num-batched-tokens", "256"]
-    return serve(*small, "--gad-config", str(orders / "gad.toml"))
+    flags = ["--gad-config", str(orders / "gad.toml"), "--enable-scale-out"]
+    return serve(*small, *flags, env={"VLLM_ENABLE_RESPONSES_API_STORE": "1"})
 
 
 @pytest_asyncio.fixture(scope="session")
