@@ -17,7 +17,9 @@ import msgspec
 import numpy as np
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
-from gadserve.rollout.messages import Order, Report, Settings, Start
+from gadserve.rollout.kinds import Start
+from gadserve.rollout.messages import Report, RolloutRequest
+from gadserve.rollout.settings import Settings
 from numpy.typing import NDArray
 
 from loadtest import offline
@@ -43,8 +45,8 @@ class Replaying(offline.Model):
             reports = [report async for report, _ in super().run(settings, start)]
             steps = [step for report in reports for step in report.steps]
             Replaying.recorded = msgspec.msgpack.encode(Report(steps, reports[-1].ending))
-        lessons = self.engine.lessons.pop((settings.grammar, settings.scope), [])
-        msgspec.msgpack.encode(Order(settings, start, lessons))
+        lessons = self.engine.lessons.pop((settings.grammar, settings.learning.scope), [])
+        msgspec.msgpack.encode(RolloutRequest(settings, start, lessons))
         yield msgspec.msgpack.decode(Replaying.recorded, type=Report), ()
 
 

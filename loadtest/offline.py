@@ -22,7 +22,9 @@ from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.languages import resolve
 from gadserve.rollout.host import Host, pool_size
-from gadserve.rollout.messages import Lesson, Order, Report, Settings, Start
+from gadserve.rollout.kinds import Start
+from gadserve.rollout.messages import Lesson, Report, RolloutRequest
+from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.sampler.core import Sampler, unpack
 from gadserve.search.tree import Node
 from numpy.typing import NDArray
@@ -51,15 +53,26 @@ class Engine:
         send: Callable[[int, list[Node]], None] | None = None,
         prompt: str = "",
         tools: Tools | None = None,
+        max_tokens: int = 64,
+        scope: str = "",
+        stopping: Stopping | None = None,
+        drafts: bool = True,
         **sampling: Any,
     ) -> list[Choice]:
-        """`fields` are our request fields, and `sampling` those of `Settings`."""
+        """`fields` are our request fields, and `sampling` those of `Sampling`."""
         options = Options.read(fields or {}, Defaults())
         language = await resolve(options.language, Config()) if options.language else None
         ask = Ask(options, Sources(options.context), label, tools, language)
         task = await Task.prepare(ask, spec, self.constraints)
-        given: dict[str, Any] = {"max_tokens": 64, "scope": "", "live": bool(send)} | sampling
-        settings = Settings(task.constraint.key, **given)
+        settings = Settings(
+            task.constraint.key,
+            max_tokens,
+            Sampling(**sampling),
+            stopping or Stopping(),
+            learning=Learning(scope),
+            drafts=drafts,
+            live=bool(send),
+        )
         program = task.constraint.built.program
         model = self._model(self, logits, program, settings.max_tokens, prompt)
         answering = Answering(task, model, settings, Defaults(), Tally(label, ""), seed)
@@ -104,14 +117,14 @@ class Model:
         return len(self.spell([token]))
 
     def teach(self, settings: Settings, lessons: list[Lesson]) -> None:
-        self.engine.lessons[settings.grammar, settings.scope] += lessons
+        self.engine.lessons[settings.grammar, settings.learning.scope] += lessons
 
     async def run(
         self, settings: Settings, start: Start
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         engine, key = self.engine, next(self.engine.keys)
-        lessons = engine.lessons.pop((settings.grammar, settings.scope), [])
-        engine.host.add(key, Order(settings, start, lessons, self.program), [])
+        lessons = engine.lessons.pop((settings.grammar, settings.learning.scope), [])
+        engine.host.add(key, RolloutRequest(settings, start, lessons, self.program), [])
         tokens, report = tuple(start.prefix), None
         try:
             while not engine.host.ready(key):

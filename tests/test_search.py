@@ -9,6 +9,7 @@ from gadserve.config import Config
 from gadserve.constraint.spec import Spec
 from gadserve.errors import BudgetExhausted, ChecksFailed, CutShort, TooFewTokens
 from gadserve.languages import LanguageSpec, resolve
+from gadserve.rollout.settings import Stopping
 from gadserve.sampler.rows import Shaping
 
 from tests import toy
@@ -281,17 +282,31 @@ async def test_on_length_error_closes_nothing(engine):
 
 async def test_a_stop_string_ends_a_text_only_where_it_is_valid(engine):
     model = toy.scripted({"a.b.c.d": 1})
-    (choice,) = await engine.answer(model, Spec("regex", r"a\.b.*"), stop=(".",))
+    (choice,) = await engine.answer(
+        model, Spec("regex", r"a\.b.*"), stopping=Stopping(strings=(".",))
+    )
     assert content(choice) == "a.b"
     model, spec = toy.scripted({'{"k":"a.b"}': 1}), schema_spec(closed(k={"type": "string"}))
-    (choice,) = await engine.answer(model, spec, stop=(".", "}"), stop_tokens=(ord("b"),))
+    (choice,) = await engine.answer(
+        model, spec, stopping=Stopping(strings=(".", "}"), tokens=(ord("b"),))
+    )
     assert content(choice) == '{"k":"a.b"}'
 
 
 async def test_min_tokens_holds_the_end_back_only_while_the_text_can_go_on(engine):
     model = toy.scripted({"a": 1})
-    assert content((await engine.answer(model, Spec("regex", "a+"), min_tokens=4))[0]) == "aaaa"
-    assert content((await engine.answer(model, Spec("regex", "a"), min_tokens=4))[0]) == "a"
+    assert (
+        content(
+            (await engine.answer(model, Spec("regex", "a+"), stopping=Stopping(min_tokens=4)))[0]
+        )
+        == "aaaa"
+    )
+    assert (
+        content(
+            (await engine.answer(model, Spec("regex", "a"), stopping=Stopping(min_tokens=4)))[0]
+        )
+        == "a"
+    )
 
 
 async def test_template_markup_is_never_text(engine):

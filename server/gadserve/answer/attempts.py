@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from gadserve import tuning
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes, History
 from gadserve.answer.inspection import Inspection
@@ -16,16 +17,21 @@ from gadserve.answer.task import Task
 from gadserve.checks.review import Failure, Range, Violation
 from gadserve.conflict import programs
 from gadserve.conflict.probe import Prober
-from gadserve.errors import ChecksFailed, CutShort
+from gadserve.errors import BudgetExhausted, ChecksFailed, CutShort
 from gadserve.languages import Language
 from gadserve.rollout.messages import End, Ending
 from gadserve.search import estimates
+from gadserve.search.errors import NoValidText, OutOfBudget
 from gadserve.search.search import Search
 from gadserve.search.tree import Node
 
 # Beside `retries`: regenerations for keywords that the mask cannot enforce, and for repeats.
 _FREE_ATTEMPTS = 24
-_IMPLAUSIBLE = math.log(4)
+_NO_DRAW = (
+    "No exact draw was accepted within {} tokens. Raise alignment.budget, describe the format "
+    "in the prompt, or use alignment.mode auto."
+)
+_NO_TEXT = "No text that the model can write fits the constraint and the sampling settings."
 
 
 @dataclass
@@ -67,9 +73,11 @@ class Attempts:
             self.count += 1
             try:
                 candidate = await self._draw(root)
-            except ChecksFailed:  # Nothing is left to try.
+            except OutOfBudget:
+                raise BudgetExhausted(_NO_DRAW.format(self.search.budget)) from None
+            except NoValidText:
                 if not self._rejected:
-                    raise
+                    raise ChecksFailed(_NO_TEXT, violations=[]) from None
                 self.count -= 1
                 raise self._error(self._rejected[-1]) from None
             outcome = candidate.outcome
@@ -108,9 +116,7 @@ class Attempts:
             async for node in settled:
                 if node.depth <= tip.depth:  # The search has backed out of a dead end.
                     if node.depth < self.sent:
-                        raise ChecksFailed(
-                            "The text that was sent cannot be completed.", violations=[]
-                        )
+                        raise NoValidText
                     inspection, tip = self._inspection(), self.search.tree.root
                 candidate, ending = inspection.candidate, node.ending
                 self._extend(candidate, node.lineage(tip))
@@ -175,7 +181,7 @@ class Attempts:
     def _refuse_if_cut_short(self, candidate: Candidate, ending: Ending) -> None:
         settings = self.search.settings
         # Prose that has begun no call or tag may stop anywhere.
-        harmless = settings.guard or all(node.step.prose for node in candidate.nodes)
+        harmless = settings.stopping.guard or all(node.step.prose for node in candidate.nodes)
         if ending.kind == End.LENGTH and not (ending.complete and harmless):
             self.tally.cut_short(self.count)
             raise self._cut_short(candidate.drawn)
@@ -199,7 +205,7 @@ class Attempts:
                 self._failed[key] = (max(likelihood, earlier), failures[key])
             elif failure:
                 self.filtered = True
-                if likelihood < earlier - _IMPLAUSIBLE:
+                if likelihood < earlier - tuning.IMPLAUSIBLE_NUMBERS:
                     start, end = min(ranges)[0], max(end for _, end in ranges)
                     outcome.failures.append(Failure(failure.violation, start, end))
                     candidate.implausible.append(failure.violation)
@@ -213,7 +219,9 @@ class Attempts:
             return
         candidate, hold = inspection.candidate, inspection.hold()
         nodes, count = candidate.nodes, self.sent
-        lag = max([self.lag, *(len(stop.encode()) for stop in self.search.settings.stop)])
+        lag = max(
+            [self.lag, *(len(stop.encode()) for stop in self.search.settings.stopping.strings)]
+        )
         leading = not count or nodes[count - 1].step.prose
         while count < len(nodes) and nodes[count].offset <= len(candidate.drawn) - lag:
             leading = leading and nodes[count].step.prose

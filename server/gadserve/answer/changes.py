@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from gadserve import tuning
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.task import Task
 from gadserve.checks.base import comparable, with_floats
 from gadserve.checks.review import Failure, Violation
 from gadserve.conflict.demands import Demands
-from gadserve.conflict.suspects import HALF
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.json.schema import pointer
 from gadserve.meaning.spelling import Relation, relation
@@ -56,7 +56,9 @@ class History:
             demands = Demands.at(plan, subject.path)
             fixed = demands.refuses and not demands.droppable
             for value in _involved(subject, failure, candidate):
-                meant = self.greedy or (located and _log_probability(value, candidate) > HALF)
+                meant = self.greedy or (
+                    located and _log_probability(value, candidate) > tuning.PROBED_MASS
+                )
                 self._failed.append(
                     _Failed(failure.document, value, failure.violation, meant, fixed, candidate)
                 )

@@ -22,7 +22,8 @@ from gadserve.answer.task import Task
 from gadserve.checks.base import comparable
 from gadserve.checks.review import Outcome
 from gadserve.errors import TooFewTokens, Unanswered
-from gadserve.rollout.messages import End, Settings
+from gadserve.rollout.messages import End
+from gadserve.rollout.settings import Settings
 from gadserve.search import estimates
 from gadserve.search.search import Search, Spent
 from gadserve.search.tree import Node
@@ -166,9 +167,9 @@ class Answering:
         spent.tokens += thought.spent
         settings = replace(policy.settings, max_tokens=thought.max_tokens)
         async with turn or asyncio.Lock():
-            doubt = self._doubt if self._task.ask.language and not policy.exact else None
+            blame = self._blame if self._task.ask.language and not policy.exact else None
             search = (turn and self._shared) or Search(
-                thought.rollouts, settings, Random(seed), policy.budget, policy.exact, doubt
+                thought.rollouts, settings, Random(seed), policy.budget, policy.exact, blame
             )
             self._shared = search if turn else self._shared
             search.next_draw()
@@ -185,7 +186,7 @@ class Answering:
                 return error
             finally:
                 spent.add(search.spent)
-                if settings.beta and self._alignment.learn:
+                if settings.learning.beta and self._alignment.learn:
                     model.teach(settings, search.lessons())
             proven = policy.exact or (policy.provable and not search.gave_up)
         whole = bool(candidate.ending and candidate.ending.kind == End.STOP)
@@ -193,7 +194,7 @@ class Answering:
         exact = proven and whole and not changed and model is self._model
         return Choice(candidate, changes, thought, attempts.count, exact, attempts.sent)
 
-    def _doubt(self, tokens: list[int]) -> int | None:
+    def _blame(self, tokens: list[int]) -> int | None:
         return self._task.doubt(self._model.spell(tokens))
 
     async def _report(self, choice: Choice, random: Random, spent: Spent) -> None:

@@ -64,7 +64,7 @@ class Inspection:
         if plan:
             document = self._document.feed(candidate.drawn)
             holds.append(unsettled(plan, document, len(candidate.drawn)))
-            if self.prober.search.settings.guard:
+            if self.prober.search.settings.stopping.guard:
                 holds.append(guard.unfinished_member(document, candidate.drawn) or math.inf)
         return min(holds)
 

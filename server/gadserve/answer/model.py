@@ -2,7 +2,8 @@
 
 from typing import Any, Protocol
 
-from gadserve.rollout.messages import Lesson, Settings
+from gadserve.rollout.messages import Lesson
+from gadserve.rollout.settings import Settings
 from gadserve.search.search import Rollouts
 
 Calls = list[dict[str, Any]]  # As in `error.calls`.

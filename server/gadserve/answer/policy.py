@@ -1,15 +1,15 @@
-"""What a request's `alignment` and `on_length` mean for its rollouts and its search."""
+"""The search policy: what a request's fields mean for its rollouts and its search."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec.structs import replace
 
+from gadserve import tuning
 from gadserve.answer.options import Defaults
 from gadserve.answer.task import Task
-from gadserve.rollout.messages import Settings
-
-_HORIZON = 32
-_THOROUGH = 16  # `exact` and `probabilities` default to this many times the budget.
+from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
+from gadserve.segmentation import Subject, segmentation_for
 
 
 @dataclass(frozen=True)
@@ -25,54 +25,73 @@ class Policy:
     shares_tree: bool  # One draw's rollouts save the next one's. Else draws run side by side.
 
     @classmethod
-    def of(cls, task: Task, sampling: Settings, defaults: Defaults, seeded: bool) -> "Policy":
-        """`sampling` holds the request's own parameters, and the scope of its adapter and salt."""
-        ask, alignment = task.ask, task.ask.options.alignment
-        exact, is_choice = alignment.mode == "exact", task.constraint.spec.kind == "choice"
-        horizon = 0 if alignment.mode == "mask" else alignment.horizon
-        if horizon is None and not (exact or is_choice):
-            horizon = _HORIZON
-        # Votes pool probability, which a greedy path does not have.
-        temperature = sampling.temperature or float(alignment.votes > 1)
-        fields = bool(task.constraint.plans) and not exact and not alignment.horizon
-        on_length = ask.options.on_length or ("error" if ask.tools or ask.language else "close")
-        learns = not (exact or seeded or horizon == 0 or sampling.altered)
-        # Values that were learned on one model say nothing of another.
-        model = (temperature, *sampling.shaping, *sorted(sampling.stop_tokens))
-        settings = replace(
-            sampling,
-            temperature=temperature,
-            spans=task.spans,
-            guard=on_length == "close",
-            horizon=horizon,
-            # Most tokens may follow in an expression too, which is no free text for that.
-            open_cuts=not (exact or ask.language),
-            field_cuts=fields,
-            ties=fields and horizon != 0,
-            beta=alignment.beta if learns else 0.0,
-            scope=None if seeded else f"{sampling.scope} {model} {fields}",
-            live=sampling.live or task.early,
-        )
-        scoring = Settings(
-            sampling.grammar,
-            sampling.max_tokens,
-            temperature or 1.0,
-            sampling.shaping,
-            guard=False,
-            masked=alignment.mode == "mask",
-            scope=settings.scope,
-            drafts=sampling.drafts,
-        )
-        budget = defaults.budget if alignment.budget is None else alignment.budget
-        thorough = budget * (_THOROUGH if alignment.budget is None else 1)
+    def of(cls, task: Task, given: Settings, defaults: Defaults, seeded: bool) -> "Policy":
+        """`given` holds the request's own parameters, and the scope of its adapter and salt."""
+        options, alignment = task.ask.options, task.ask.options.alignment
+        subject = Subject(alignment.mode, _kind_of_text(task), alignment.horizon)
+        settings = _for_drawing(task, given, subject, seeded)
+        exact, is_choice = subject.mode == "exact", subject.kind == "choice"
+        if alignment.budget is None:
+            budget, thorough = defaults.budget, defaults.budget * tuning.THOROUGH_BUDGETS
+        else:
+            budget = thorough = alignment.budget
+        revises_all = is_choice and settings.segmentation.horizon is None
         return cls(
             settings,
-            scoring,
-            retries=defaults.retries if ask.options.retries is None else ask.options.retries,
-            tells=bool(ask.tools) and (ask.options.on_bad_call or defaults.on_bad_call) == "tell",
+            _for_scoring(settings, masked=subject.mode == "mask"),
+            retries=defaults.retries if options.retries is None else options.retries,
+            tells=bool(task.ask.tools) and (options.on_bad_call or defaults.on_bad_call) == "tell",
             budget=thorough if exact else budget,
             scoring_budget=thorough,
             exact=exact,
-            provable=is_choice and horizon is None and not settings.beta,
-            shares_tree=exact or (is_choice and alignment.mode == "auto"),
+            provable=revises_all and not settings.learning.beta,
+            shares_tree=exact or (is_choice and subject.mode == "auto"),
         )
+
+
+def _kind_of_text(task: Task) -> Literal["documents", "choice", "program", "text"]:
+    if task.ask.language:
+        return "program"
+    if task.constraint.plans:
+        return "documents"
+    return "choice" if task.constraint.spec.kind == "choice" else "text"
+
+
+def _for_drawing(task: Task, given: Settings, subject: Subject, seeded: bool) -> Settings:
+    options, sampling = task.ask.options, given.sampling
+    if sampling.greedy and options.alignment.votes > 1:
+        # Votes pool probability, which a greedy path does not have.
+        sampling = replace(sampling, temperature=1.0)
+    # A call or a program that was cut short and closed would run with half its conditions.
+    on_length = options.on_length or ("error" if task.ask.tools or task.ask.language else "close")
+    settings = replace(
+        given,
+        sampling=sampling,
+        stopping=replace(given.stopping, guard=on_length == "close"),
+        segmentation=segmentation_for(subject),
+        spans=task.spans,
+        live=given.live or task.early,
+    )
+    beta = 0.0 if subject.mode == "exact" else options.alignment.beta
+    return replace(settings, learning=Learning() if seeded else _learning(settings, beta))
+
+
+def _learning(settings: Settings, beta: float) -> Learning:
+    """Values that were learned on one distribution say nothing of another."""
+    sampling, segmentation = settings.sampling, settings.segmentation
+    model = (float(sampling.temperature), *sampling.shaping, *sorted(settings.stopping.tokens))
+    scope = f"{settings.learning.scope} {model} {segmentation.by_field}"
+    uses_values = segmentation.horizon != 0 and not sampling.altered
+    return Learning(scope, beta if uses_values else 0.0)
+
+
+def _for_scoring(drawing: Settings, masked: bool) -> Settings:
+    sampling = drawing.sampling
+    return Settings(
+        drawing.grammar,
+        drawing.max_tokens,
+        Sampling(sampling.temperature or 1.0, sampling.shaping, masked=masked),
+        Stopping(guard=False),
+        learning=Learning(drawing.learning.scope),
+        drafts=drawing.drafts,
+    )

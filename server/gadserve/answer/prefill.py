@@ -17,7 +17,7 @@ from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spec import Program
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import ApiError, ChecksFailed, TooFewTokens, Unsatisfiable
-from gadserve.rollout.messages import Settings
+from gadserve.rollout.settings import Settings
 
 _SHOWN_BYTES = 40
 
@@ -48,11 +48,12 @@ async def begin(
             f"max_tokens and the context leave {max(left, 0)}. Raise it.",
             param="max_tokens",
         )
+    least = settings.stopping.min_tokens
     settings = replace(
         settings,
         prefill=tuple(tokens),
         max_tokens=len(tokens) + left,
-        min_tokens=settings.min_tokens and len(tokens) + settings.min_tokens,
+        stopping=replace(settings.stopping, min_tokens=least and len(tokens) + least),
     )
     return settings, len(tokens) + needed
 

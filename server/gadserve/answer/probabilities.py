@@ -50,8 +50,9 @@ async def probabilities(
         # Start before the white space and the colon, so that all their spellings count.
         start = len(answer.drawn[: field.start].rstrip().removesuffix(b":")) if field else 0
         before = answer.nodes[: bisect_right(answer.nodes, start, key=lambda node: node.offset)]
-        until = start + 1 if field and field.parent else None
-        shares, unknown = await pool(new_search(), [n.step.token for n in before], until, option)
+        value_start = start + 1 if field and field.parent else None
+        prefix = [node.step.token for node in before]
+        shares, unknown = await pool(new_search(), prefix, value_start, option)
         if unknown > _NOTABLE:
             whose = f" of {pointer(field.path)}" if field else ""
             warnings.append(

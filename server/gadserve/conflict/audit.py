@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gadserve import tuning
 from gadserve.checks.base import Sources, holder, is_number
 from gadserve.checks.plan import CheckPlan
 from gadserve.conflict import suspects
@@ -17,7 +18,6 @@ from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.search.tree import Node, within
 
-_IMPLAUSIBLE = math.log(0.05)
 _LONGEST_RESPELT = 64  # Bytes. A stream holds a value back for no longer, but for a quote.
 
 
@@ -66,7 +66,7 @@ class Audit:
             meant = await self.prober.value(value, doubted, own[-1], signs)
             if meant is None or meant.data == value.data:
                 continue
-            blocked = sum(node.step.passed for node in own) < _IMPLAUSIBLE
+            blocked = sum(node.step.passed for node in own) < tuning.FORCED_QUOTE
             verdict = await arbiter.verdict(value, meant.data, demands, blocked)
             if verdict != Verdict():
                 self.bends.append(Bend(index, value, meant.data, verdict))

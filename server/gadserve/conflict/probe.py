@@ -9,9 +9,11 @@ from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.reader import Cursor
 from gadserve.constraint.spec import Built
 from gadserve.rollout.endings import is_past
-from gadserve.rollout.messages import Settings, Start, Target
+from gadserve.rollout.kinds import Probe, Start, Target
+from gadserve.rollout.settings import Sampling, Settings, Stopping
 from gadserve.search.search import Search
 from gadserve.search.tree import Node
+from gadserve.segmentation import masking
 
 MOST_PROBES = 4  # For one value.
 _FURTHER = 48  # How many tokens longer than the value drawn the value meant is followed.
@@ -49,10 +51,9 @@ class Prober:
             text: bytes | None = self.spell([*prefix, favourite])
             if text and self.spell([favourite]) and start.advance(text):
                 if not is_past(target, text):
-                    text = await self._once(node, Start([*prefix, favourite], target=target), last)
+                    text = await self._once(node, [*prefix, favourite], Probe(target), last)
             elif _may_hide_a_change(node, value, signs):
-                unless = Start(prefix, target=target, unless=node.step.token)
-                text = await self._once(node, unless, last)
+                text = await self._once(node, prefix, Probe(target, node.step.token), last)
             else:
                 continue
             if text:
@@ -61,34 +62,34 @@ class Prober:
 
     async def text(self, node: Node) -> bytes | None:
         """Return the whole text, unless the model takes this token under the relaxed mask too."""
-        start = Start(_prefix(node), unless=node.step.token)
-        return await self._roll(start, self.search.settings.max_tokens)
+        probe = Probe(unless=node.step.token)
+        return await self._roll(_prefix(node), probe, self.search.settings.max_tokens)
 
-    async def _once(self, node: Node, start: Start, last: Node) -> bytes | None:
-        if (node, start.target) not in self._known:
-            self._known[node, start.target] = await self._roll(start, last.depth + _FURTHER)
-        return self._known[node, start.target]
+    async def _once(self, node: Node, prefix: list[int], probe: Probe, last: Node) -> bytes | None:
+        if (node, probe.target) not in self._known:
+            self._known[node, probe.target] = await self._roll(prefix, probe, last.depth + _FURTHER)
+        return self._known[node, probe.target]
 
-    async def _roll(self, start: Start, most: int) -> bytes | None:
+    async def _roll(self, prefix: list[int], probe: Probe, most: int) -> bytes | None:
         """Return a text of at most so many tokens, prefix included."""
         search, relaxed = self.search, await self.relaxed()
-        if (most := min(most, search.settings.max_tokens)) <= len(start.prefix):
-            return self.spell(start.prefix)
+        if (most := min(most, search.settings.max_tokens)) <= len(prefix):
+            return self.spell(prefix)
+        sampling = search.settings.sampling
         settings = Settings(
             relaxed.key,
             most,
-            temperature=0,
-            shaping=search.settings.shaping,
-            guard=False,
-            bad_words=search.settings.bad_words,
-            horizon=0,
+            Sampling(0, sampling.shaping, sampling.bad_words),
+            Stopping(guard=False),
+            masking.Policy(),
             drafts=search.settings.drafts,
         )
-        async with aclosing(search.rollouts.under(relaxed.built).run(settings, start)) as reports:
+        rollouts = search.rollouts.under(relaxed.built)
+        async with aclosing(rollouts.run(settings, Start(probe, prefix))) as reports:
             tokens = [step.token async for report, _ in reports for step in report.steps]
         search.spent.rollouts += 1
         search.spent.tokens += len(tokens)
-        return None if tokens == [start.unless] else self.spell(start.prefix + tokens)
+        return None if tokens == [probe.unless] else self.spell(prefix + tokens)
 
 
 def _prefix(node: Node) -> list[int]:

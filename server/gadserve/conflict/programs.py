@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from gadserve import tuning
 from gadserve.conflict.probe import MOST_PROBES, Prober
-from gadserve.conflict.suspects import HALF, is_lossy
+from gadserve.conflict.suspects import is_lossy
 from gadserve.languages import Language
 from gadserve.search.tree import Node
 
@@ -39,4 +40,4 @@ def _first_rollout(root: Node) -> list[Node]:
 
 
 def _lost(node: Node, greedy: bool) -> bool:
-    return is_lossy(node, greedy) and (greedy or node.step.kept < HALF)
+    return is_lossy(node, greedy) and (greedy or node.step.kept < tuning.PROBED_MASS)

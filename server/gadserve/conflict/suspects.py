@@ -6,19 +6,17 @@ This reads only what the draw has recorded, so a value that fits costs no work o
 import math
 from itertools import groupby, pairwise
 
+from gadserve import tuning
 from gadserve.checks.base import is_number
 from gadserve.checks.review import Range
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import encode
 from gadserve.constraint.json.document import Value
 from gadserve.constraint.json.relax import VALUE_KEYWORDS
-from gadserve.rollout.trial import log_sum
+from gadserve.rollout.masses import log_sum
 from gadserve.search import estimates
 from gadserve.search.tree import Node
 
-HALF = math.log(0.5)
-_NOTABLE = math.log(0.9)
-_NO_REGRET = -1e-4
 _LONGEST_TOKEN = 32  # Bytes. Further than this from a maxLength, the mask bans next to nothing.
 _LENGTHS = ("minLength", "maxLength", "minItems", "maxItems", "uniqueItems")
 _SHAPES = frozenset(VALUE_KEYWORDS).difference(_LENGTHS)
@@ -77,7 +75,7 @@ def is_lossy(node: Node, greedy: bool) -> bool:
     step = node.step
     if step.token == step.favourite:
         return False
-    return not greedy or step.score < _NO_REGRET or step.passed == -math.inf
+    return not greedy or step.score < -tuning.REGRET_TIE or step.passed == -math.inf
 
 
 def suspects(nodes: list[Node], greedy: bool) -> list[Node]:
@@ -86,9 +84,9 @@ def suspects(nodes: list[Node], greedy: bool) -> list[Node]:
         return lossy
     segments = [list(group) for _, group in groupby(nodes, _segment)]
     masses = [_kept(segment) for segment in segments]
-    if sum(masses) >= HALF:
+    if sum(masses) >= tuning.PROBED_MASS:
         return []
-    least = HALF if min(masses) < HALF else _NOTABLE
+    least = tuning.PROBED_MASS if min(masses) < tuning.PROBED_MASS else tuning.NOTABLE_LOSS
     losing = (segment for segment, mass in zip(segments, masses, strict=True) if mass < least)
     return [node for segment in losing for node in segment if is_lossy(node, greedy)]
 

@@ -16,7 +16,9 @@ from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.engine.hooks import around
 from gadserve.engine.wire import KEY
 from gadserve.errors import Unavailable
-from gadserve.rollout.messages import End, Lesson, Order, Report, Settings, Start
+from gadserve.rollout.kinds import Start
+from gadserve.rollout.messages import End, Lesson, Report, RolloutRequest
+from gadserve.rollout.settings import Settings
 
 _MOST_UNSENT_LESSONS = 256
 # What vLLM applies before our step, or reports after it. We apply the rest ourselves.
@@ -100,7 +102,9 @@ class EngineRollouts:
         return replace(self, built=built)
 
     def teach(self, settings: Settings, lessons: list[Lesson]) -> None:
-        waiting = self.link.lessons.setdefault((self._rank, settings.grammar, settings.scope), [])
+        waiting = self.link.lessons.setdefault(
+            (self._rank, settings.grammar, settings.learning.scope), []
+        )
         waiting += lessons[: _MOST_UNSENT_LESSONS - len(waiting)]
 
     async def generate(self, prefix: Sequence[int], params: SamplingParams) -> AsyncGenerator[Any]:
@@ -125,13 +129,13 @@ class EngineRollouts:
         self, settings: Settings, start: Start
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         link, known = self.link, (self._rank, settings.grammar)
-        lessons = link.lessons.pop((*known, settings.scope), [])
+        lessons = link.lessons.pop((*known, settings.learning.scope), [])
         for program in (
             (self.built.program,) if known not in link.sent else (b"", self.built.program)
         ):
             link.sent[known] = True
             async with aclosing(
-                self._run(Order(settings, start, lessons, program, self.built.slow))
+                self._run(RolloutRequest(settings, start, lessons, program, self.built.slow))
             ) as reports:
                 async for report, logprobs in reports:
                     if report.ending and report.ending.kind == End.MISSING:
@@ -144,7 +148,7 @@ class EngineRollouts:
     def _rank(self) -> int | None:
         return self.arguments.get("data_parallel_rank")
 
-    async def _run(self, order: Order) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
+    async def _run(self, order: RolloutRequest) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         ticket, settings, prefix = next(self.link.tickets), order.settings, order.start.prefix
         params = SamplingParams(
             temperature=0,

@@ -14,7 +14,9 @@ from vllm.outputs import CompletionOutput, RequestOutput
 from gadserve.answer.choices import Choice
 from gadserve.engine.link import EngineRollouts
 from gadserve.engine.thinking import Thought
-from gadserve.rollout.messages import End, Settings, Start
+from gadserve.rollout.kinds import Score, Start
+from gadserve.rollout.messages import End
+from gadserve.rollout.settings import Settings
 from gadserve.search.tree import Node
 
 
@@ -99,7 +101,7 @@ class Outputs:
         """A closing or an edit is written without the model, so ask for its log-probabilities."""
         if not tokens or self._rollouts.params.num_logprobs is None:
             return [None] * len(tokens)
-        start = Start([node.step.token for node in before], script=tokens)
+        start = Start(Score(tokens), [node.step.token for node in before])
         settings = replace(self._settings, max_tokens=thought.max_tokens)
         async with aclosing(thought.rollouts.run(settings, start)) as reports:
             scored = [each async for _, logprobs in reports for each in logprobs]

@@ -10,7 +10,7 @@ from gadserve.answer.options import refuse_open_and_closed
 from gadserve.answer.task import Ask
 from gadserve.constraint.spec import Kind, Spec
 from gadserve.errors import ApiError, InvalidConstraint
-from gadserve.rollout.messages import Settings
+from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.sampler.rows import Shaping
 
 # For tools whose parser has no grammar: the calls are only checked.
@@ -78,21 +78,32 @@ def settings_of(
 ) -> Settings:
     # vLLM applies these to one row a request, so a draft's rows would go without.
     one_row = params.logit_bias or params.allowed_token_ids or params.extra_args
+    shaping = Shaping(
+        top_k=max(params.top_k, 0),
+        top_p=params.top_p,
+        min_p=params.min_p,
+        repetition=params.repetition_penalty,
+        presence=params.presence_penalty,
+        frequency=params.frequency_penalty,
+    )
+    sampling = Sampling(
+        params.temperature,
+        shaping,
+        bad_words=tuple(map(tuple, params.bad_words_token_ids or ())),
+        altered=bool(one_row or params.bad_words_token_ids or params.min_tokens or params.stop),
+    )
+    stopping = Stopping(
+        params.min_tokens,
+        strings=tuple(params.stop or ()),
+        tokens=tuple(params.stop_token_ids or ()),
+        keep_string=params.include_stop_str_in_output,
+    )
     return Settings(
         grammar,
-        max_tokens=min(params.max_tokens or room, room),
-        temperature=params.temperature,
-        shaping=Shaping(
-            *(max(params.top_k, 0), params.top_p, params.min_p),
-            *(params.repetition_penalty, params.presence_penalty, params.frequency_penalty),
-        ),
-        min_tokens=params.min_tokens,
-        stop=tuple(params.stop or ()),
-        stop_tokens=tuple(params.stop_token_ids or ()),
-        bad_words=tuple(map(tuple, params.bad_words_token_ids or ())),
-        keep_stop=params.include_stop_str_in_output,
-        altered=bool(one_row or params.bad_words_token_ids or params.min_tokens or params.stop),
-        scope=scope,
+        min(params.max_tokens or room, room),
+        sampling,
+        stopping,
+        learning=Learning(scope),
         drafts=drafts and not one_row and params.num_logprobs is None,
         forks=params.num_logprobs is None,
         live=params.output_kind == RequestOutputKind.DELTA,

@@ -27,7 +27,7 @@ from gadserve.engine.wire import (
     uses_v2_runner,
 )
 from gadserve.rollout.host import Host
-from gadserve.rollout.messages import Order
+from gadserve.rollout.messages import RolloutRequest
 from gadserve.sampler.rows import Drawn
 
 # How many more tokens cost as much as a step's own overhead.
@@ -88,7 +88,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
         if extra and KEY in extra:
             ticket, encoded = extra[KEY]
             extra[KEY] = ticket  # The workers have no use for the rest.
-            order = msgspec.msgpack.decode(encoded, type=Order)
+            order = msgspec.msgpack.decode(encoded, type=RolloutRequest)
             tokens = request.prompt_token_ids or []
             self._host.add(
                 request.request_id, order, tokens[: len(tokens) - len(order.start.prefix)]

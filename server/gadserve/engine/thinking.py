@@ -11,7 +11,8 @@ from gadserve.answer.model import Calls
 from gadserve.engine.call import Render
 from gadserve.engine.link import EngineRollouts
 from gadserve.errors import TooFewTokens
-from gadserve.rollout.messages import Lesson, Settings
+from gadserve.rollout.messages import Lesson
+from gadserve.rollout.settings import Settings
 
 _RESERVE = 512  # Reasoning leaves a quarter of max_tokens to the answer, up to this many.
 _SAMPLING = (

@@ -8,17 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from gadserve import tuning
 from gadserve.sampler.rows import Drawn
 
 T = TypeVar("T")
 
-_RECENT = 32  # How many contexts are remembered.
 _TOKENS = 30  # In a fingerprint.
 _LEAST_LOG = -60.0  # Top-k leaves minus infinity.
-_SAME = 0.25  # In nats.
-# A fingerprint is covered if three quarters of its numbers lie within the range of those seen,
-# widened on each side by a fifth and by the noise of the arithmetic.
-_MOST_OUTSIDE, _SLACK, _NOISE = 0.25, 0.2, 0.05
 
 
 def fingerprint(drawn: Drawn, allowed: bytes, temperature: float) -> bytes:
@@ -32,14 +28,14 @@ def fingerprint(drawn: Drawn, allowed: bytes, temperature: float) -> bytes:
 
 
 def context_of(fingerprint: bytes) -> int:
-    return hash((np.frombuffer(fingerprint, np.float32) // _SAME).tobytes())
+    return hash((np.frombuffer(fingerprint, np.float32) // tuning.SAME_CONTEXT).tobytes())
 
 
 def remember(by_context: dict[int, T], context: int, item: T) -> None:
     """Keep the latest item of each of the recent contexts."""
     by_context.pop(context, None)
     by_context[context] = item
-    if len(by_context) > _RECENT:
+    if len(by_context) > tuning.RECENT_CONTEXTS:
         del by_context[next(iter(by_context))]
 
 
@@ -59,7 +55,7 @@ class Contexts:
         alike = [each for each in self._fingerprints.values() if len(each) == len(fingerprint)]
         numbers = np.frombuffer(b"".join(alike), np.float32).reshape(len(alike), -1)
         low, high = numbers.min(0), numbers.max(0)
-        slack = _NOISE + _SLACK * (high - low)
+        slack = tuning.CONTEXT_NOISE + tuning.CONTEXT_SLACK * (high - low)
         self._bounds = np.stack([low - slack, high + slack])
         self.lessons += 1
 
@@ -67,4 +63,4 @@ class Contexts:
         numbers, (low, high) = np.frombuffer(fingerprint, np.float32), self._bounds
         if len(numbers) != len(low):
             return False
-        return bool(np.mean((numbers < low) | (numbers > high)) <= _MOST_OUTSIDE)
+        return bool(np.mean((numbers < low) | (numbers > high)) <= tuning.NOVEL_SHARE)

@@ -3,7 +3,9 @@
 from gadserve.constraint.expr import Flag
 from gadserve.constraint.json.document import Document
 from gadserve.constraint.reader import Cursor
-from gadserve.rollout.messages import End, Ending, Settings, Start, Target
+from gadserve.rollout.kinds import Probe, Score, Scout, Start, Target
+from gadserve.rollout.messages import End, Ending
+from gadserve.rollout.settings import Settings, Stopping
 from gadserve.rollout.walk import Walk
 
 
@@ -11,37 +13,52 @@ def ending_after(
     walk: Walk, settings: Settings, start: Start, token: int, after: Cursor | None, ends: bool
 ) -> Ending | None:
     """`walk` stands before the token and `after` behind it. `ends` says it is an end token."""
-    count = len(walk.tokens) + 1
-    if start.script:
-        return Ending(End.STOP) if count == len(start.prefix) + len(start.script) else None
+    count, stopping = len(walk.tokens) + 1, settings.stopping
+    made, left = count - len(start.prefix), settings.max_tokens - count
+    if isinstance(start.kind, Score):
+        return Ending(End.STOP) if made == len(start.kind.tokens) else None
     if ends:
         return Ending(End.STOP, keep=len(walk.text))
     if walk.cursor and not after:
         return Ending(End.REFUSED)
     text = after.text if after else walk.text + walk.vocabulary.tokens[token]
-    if after and start.until is not None and len(text) > start.until and after.in_key:
+    if _has_its_answer(start, token, made, after):
         return Ending(End.STOP)
-    if count == len(start.prefix) + 1 and token == start.unless:
-        return Ending(End.STOP)
-    if after and start.target and after.in_key and is_past(start.target, text):
-        return Ending(End.STOP)
-    if settings.stop and count >= settings.min_tokens and (stop := _stop(walk, settings, text)):
+    if count >= stopping.min_tokens and (stop := _at_stop_string(walk, stopping, text)):
         return stop
-    left = settings.max_tokens - count
-    # A token is at least a byte, so the closing is spelt out only when it might not fit.
-    if settings.guard and walk.cursor and after and after.state.distance > left:
-        closing = walk.masker.closing(after.state)
-        if closing is None or len(closing) > left:
-            # The same test passed a step ago, so the closing from there fits.
-            fitting = walk.masker.closing(walk.cursor.state)
-            if fitting is None:
-                return Ending(End.LENGTH, complete=False)
-            return Ending(End.CLOSED, fitting)
+    if stopping.guard and after and (closed := _by_guard(walk, after, left)):
+        return closed
     if left > 0:
-        return None
+        return Ending(End.STOP) if after and walk.finished(after) else None
     if after and not after.state.next_bytes():
         return Ending(End.STOP)
     return Ending(End.LENGTH, complete=walk.masker.accepts(text))
+
+
+def _has_its_answer(start: Start, token: int, made: int, after: Cursor | None) -> bool:
+    """Whether a scout or a probe has seen what it was sent for."""
+    between_values = after if after and after.in_key else None
+    match start.kind:
+        case Scout(value_start=int(offset)):
+            return between_values is not None and len(between_values.text) > offset
+        case Probe(unless=unless) if made == 1 and token == unless:
+            return True
+        case Probe(target=Target() as target):
+            return between_values is not None and is_past(target, between_values.text)
+    return False
+
+
+def _by_guard(walk: Walk, after: Cursor, left: int) -> Ending | None:
+    """Close the text in place of this token, if the closing would not fit after it."""
+    # A token is at least a byte, so the closing is spelt out only when it might not fit.
+    if not walk.cursor or after.state.distance <= left:
+        return None
+    closing = walk.masker.closing(after.state)
+    if closing is not None and len(closing) <= left:
+        return None
+    # The same test passed a step ago, so the closing from there fits.
+    fitting = walk.masker.closing(walk.cursor.state)
+    return Ending(End.LENGTH, complete=False) if fitting is None else Ending(End.CLOSED, fitting)
 
 
 def is_past(target: Target, text: bytes) -> bool:
@@ -57,18 +74,20 @@ def is_past(target: Target, text: bytes) -> bool:
     return bool(value and value.end is not None)
 
 
-def _stop(walk: Walk, settings: Settings, text: bytes) -> Ending | None:
+def _at_stop_string(walk: Walk, stopping: Stopping, text: bytes) -> Ending | None:
     """A stop string ends the text only where that leaves it valid."""
-    if (
-        walk.cursor
-        and walk.masker.slots
-        and not walk.cursor.crossed & Flag.PROSE
-        and walk.cursor.state.distance
-    ):
+    if not stopping.strings or _is_within_document(walk):
         return None
-    for stop in map(str.encode, settings.stop):
+    for stop in map(str.encode, stopping.strings):
         index = text.find(stop, max(len(walk.text) - len(stop) + 1, 0))
-        keep = index + len(stop) * settings.keep_stop
+        keep = index + len(stop) * stopping.keep_string
         if index >= 0 and walk.masker.accepts(text[:keep]):
             return Ending(End.STOP, keep=keep)
     return None
+
+
+def _is_within_document(walk: Walk) -> bool:
+    cursor = walk.cursor
+    if cursor is None or not walk.masker.slots:
+        return False
+    return bool(cursor.state.distance) and not cursor.crossed & Flag.PROSE

@@ -15,7 +15,7 @@ from gadserve import limits
 from gadserve.constraint.masks import Mask, Masker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.rollout.drafts import Habits
-from gadserve.rollout.messages import End, Ending, Order, Report
+from gadserve.rollout.messages import End, Ending, Report, RolloutRequest
 from gadserve.rollout.rollout import Rollout
 from gadserve.rollout.values import Values
 from gadserve.sampler.rows import Drawn, Row
@@ -29,7 +29,7 @@ _VALUE_BYTES = 4000  # For a position.
 
 
 def pool_size(most_requests: int) -> int:
-    """Room for every row of a step and its probes."""
+    """Room for every row of a step and those of its wider masks."""
     return 3 * (most_requests + _DRAFTS_A_STEP)
 
 
@@ -70,7 +70,7 @@ class Host:
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
         self._pool: OrderedDict[bytes, int] = OrderedDict()
         self._uploads: list[tuple[int, bytes]] = []
-        self._waiting: dict[str, tuple[Order, list[int], _Loaded]] = {}
+        self._waiting: dict[str, tuple[RolloutRequest, list[int], _Loaded]] = {}
         self._ended: dict[str, End] = {}
         self._using: dict[str, str] = {}  # Each rollout's grammar.
         self.running: dict[str, Rollout] = {}
@@ -81,29 +81,31 @@ class Host:
     def __len__(self) -> int:
         return len(self.running) + len(self._waiting) + len(self._ended)
 
-    def add(self, key: str, order: Order, prompt: list[int]) -> None:
-        loaded = self._grammars.get(order.settings.grammar)
-        if loaded is None and order.program:
-            loader = self._slow_loader if order.slow else self._loader
-            loading = loader.submit(Masker, order.program, self._vocabulary)
-            loaded = self._grammars[order.settings.grammar] = _Loaded(loading, len(order.program))
+    def add(self, key: str, request: RolloutRequest, prompt: list[int]) -> None:
+        loaded = self._grammars.get(request.settings.grammar)
+        if loaded is None and request.program:
+            loader = self._slow_loader if request.slow else self._loader
+            loading = loader.submit(Masker, request.program, self._vocabulary)
+            loaded = self._grammars[request.settings.grammar] = _Loaded(
+                loading, len(request.program)
+            )
         if loaded is None:
             self._ended[key] = End.MISSING
         else:
-            self._using[key] = order.settings.grammar
-            self._waiting[key] = (order, prompt, loaded)
+            self._using[key] = request.settings.grammar
+            self._waiting[key] = (request, prompt, loaded)
 
     def ready(self, key: str) -> bool:
         """Whether the request may be scheduled. Its grammar loads off the engine's step."""
         if key in self._waiting and self._waiting[key][2].masker.done():
-            order, prompt, loaded = self._waiting.pop(key)
+            request, prompt, loaded = self._waiting.pop(key)
             with self._contained(key):
                 values, habits = None, Habits()
-                if (scope := order.settings.scope) is not None:
+                if (scope := request.settings.learning.scope) is not None:
                     values = loaded.values.setdefault(scope, Values())
-                    values.learn(order.lessons)
+                    values.learn(request.lessons)
                     habits = self._habits.setdefault(scope, habits)
-                self.running[key] = Rollout(order, loaded.masker.result(), values, habits, prompt)
+                self.running[key] = Rollout(request, loaded.masker.result(), values, habits, prompt)
         return key not in self._waiting
 
     def remove(self, key: str) -> None:

@@ -18,18 +18,12 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from gadserve import tuning
 from gadserve.rollout.contexts import Contexts, context_of, remember
 from gadserve.rollout.messages import Lesson
 
 _POSITIONS = 8192
 _TOKENS_A_POSITION = 256
-_SHORTEST_LIFE, _LONGEST_LIFE = 8, 1024  # In lessons on the value's segment that passed it by.
-_FALL = 0.25  # Within one context a value rises at once, and falls by this share of the gap.
-_SURPRISE = 3.0  # A finding this many spreads above the mean, and as many nats, refutes the rest.
-_MARGIN = 0.1
-# The more tokens a position has, the likelier that one is far above its mean for some prompt. So
-# the spread counts this many times the logarithm of their number, and at least once.
-_SPREADS = 0.4
 
 
 class Table(NamedTuple):
@@ -62,10 +56,10 @@ class _Evidence:
         self.learned_at = 0
 
     def add(self, context: int, value: float, now: int) -> None:
-        if value > self.mean + _SURPRISE * (1 + self.spread):
+        if value > self.mean + tuning.VALUE_SURPRISE * (1 + self.spread):
             self.found.clear()
         before = self.found.get(context, value)  # It may be that of another, similar prompt.
-        remember(self.found, context, max(value, before + _FALL * (value - before)))
+        remember(self.found, context, max(value, before + tuning.VALUE_FALL * (value - before)))
         values, self.learned_at = self.found.values(), now
         self.mean = sum(values) / len(values)
         self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
@@ -122,10 +116,12 @@ class Values:
 
 
 def _optimistic(position: _Position) -> tuple[dict[int, float], float]:
-    spreads, values = max(_SPREADS * math.log(len(position.evidence)), 1), {}
+    spreads, values = max(tuning.VALUE_SPREADS * math.log(len(position.evidence)), 1), {}
     for token, evidence in position.evidence.items():
-        margin = _MARGIN + spreads * evidence.spread + 1 / math.sqrt(len(evidence.found))
-        life = min(max(evidence.learned_at, _SHORTEST_LIFE), _LONGEST_LIFE)
+        margin = (
+            tuning.VALUE_MARGIN + spreads * evidence.spread + 1 / math.sqrt(len(evidence.found))
+        )
+        life = min(max(evidence.learned_at, tuning.SHORTEST_VALUE_LIFE), tuning.LONGEST_VALUE_LIFE)
         age = max(position.contexts.lessons - evidence.learned_at, 0) / life
         values[token] = (evidence.mean + margin) * max(1 - age**8, 0)
     return values, 0.0

@@ -5,32 +5,18 @@ disagree much, that spreads the budget over shallow branches and finishes none. 
 branch is marked down by the loss to be expected on its way to an end.
 """
 
-import math
-
-from gadserve.rollout.messages import Start
+from gadserve import tuning
+from gadserve.rollout.kinds import Scout
 from gadserve.search.tree import Landing, Node, Tree
 
-_HOPE = 0.5  # The share of the usual loss that a branch is expected to pay.
-_WIDTH = 6
-_NEGLIGIBLE = math.log(0.02)
-_SLACK = 1.0
+_WIDTH = 6  # Scouts in a round.
+_SLACK = 1.0  # A scout gives up this far below the lightest branch of its round.
 
 
 def prospects(tree: Tree, root: Node, share: float = 1.0) -> list[Landing]:
     """Return the segment's landings with the mass to be expected of them, heaviest first."""
     landings = list(tree.frontier(root))
-    inner = [
-        node for node, untried, _ in landings if untried and node.children and node is not root
-    ]
-    # What each node's tokens were worth when it was first seen, against what was assumed.
-    loss = sum(
-        node.step.value - tree.combine((first.score + first.value, first.rest))
-        for node in inner
-        for first in [node.children[0].step]
-    )
-    rate = (
-        share * max(loss, 0) / max(sum(node.children[0].offset - node.offset for node in inner), 1)
-    )
+    rate = share * _loss_a_byte(tree, root, landings)
     nearest = min((node.step.distance for node, _, _ in landings if node is not root), default=0)
     ends = [node.step.distance for node, untried, _ in landings if not untried]
     goal = min(ends) if ends else nearest
@@ -43,14 +29,26 @@ def prospects(tree: Tree, root: Node, share: float = 1.0) -> list[Landing]:
     return sorted(marked, key=lambda landing: -landing.mass)
 
 
-def next_round(tree: Tree, root: Node) -> list[tuple[Node, Start]]:
+def next_round(tree: Tree, root: Node) -> list[tuple[Node, Scout]]:
     """Return the branches worth exploring now: none, if the known ends outweigh them."""
-    landings = prospects(tree, root, _HOPE)
+    landings = prospects(tree, root, tuning.ENDGAME_LOSS_SHARE)
     known = tree.combine(mass for _, untried, mass in landings if not untried)
-    least = known if tree.greedy else known + _NEGLIGIBLE
+    least = known if tree.greedy else known + tuning.ENDGAME_NEGLIGIBLE
     chosen = [(node, mass) for node, untried, mass in landings if untried and mass > least][:_WIDTH]
-    orders = []
+    scouts = []
     for node, _ in chosen:
         path = sum(each.step.score for each in node.lineage(root))
-        orders.append((node, Start(give_up=chosen[-1][1] - _SLACK - path)))
-    return orders
+        scouts.append((node, Scout(least_mass=chosen[-1][1] - _SLACK - path)))
+    return scouts
+
+
+def _loss_a_byte(tree: Tree, root: Node, landings: list[Landing]) -> float:
+    """Compare what each node's tokens were worth when it was first seen with what was assumed."""
+    loss, size = 0.0, 0
+    for node, untried, _ in landings:
+        if untried and node.children and node is not root:
+            first = node.children[0]
+            found = tree.combine((first.step.score + first.step.value, first.step.rest))
+            loss += node.step.value - found
+            size += first.offset - node.offset
+    return max(loss, 0) / max(size, 1)

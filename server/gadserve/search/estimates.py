@@ -3,8 +3,8 @@
 import math
 from itertools import islice
 
+from gadserve.rollout.masses import log_sum
 from gadserve.rollout.messages import End, Lesson
-from gadserve.rollout.trial import log_sum
 from gadserve.search.tree import Node
 
 _MOST_VALUES = 512

@@ -5,17 +5,18 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from gadserve.rollout.messages import End, Start
-from gadserve.rollout.trial import log_sum
+from gadserve import tuning
+from gadserve.rollout.kinds import Scout
+from gadserve.rollout.masses import log_sum
+from gadserve.rollout.messages import End
 from gadserve.search.search import Search
 from gadserve.search.tree import Node
 
 _WIDTH = 16
-_TOLERANCE = 0.002  # A branch that can hold no more than this share is left out.
 
 
 async def pool(
-    search: Search, prefix: list[int], until: int | None, option: Callable[[Node], str | None]
+    search: Search, prefix: list[int], value_start: int | None, option: Callable[[Node], str | None]
 ) -> tuple[dict[str, float], float]:
     """Explore the heaviest branches after `prefix`. `option` names what a leaf has written.
 
@@ -27,7 +28,7 @@ async def pool(
     while True:
         landings = list(tree.frontier(root))
         found = log_sum(mass for _, untried, mass in landings if not untried)
-        least = found + math.log(_TOLERANCE)
+        least = found + math.log(tuning.NEGLIGIBLE_OPTION)
         heavy = [landing for landing in landings if landing.untried and landing.mass > least]
         over = search.spent.tokens >= search.budget
         if not heavy or (over and found > -math.inf):
@@ -37,19 +38,15 @@ async def pool(
         least = -math.inf if over else max(chosen[-1].mass - 3, least)
         await asyncio.gather(
             *(
-                search.explore(node, Start(give_up=least - (mass - node.rest), until=until))
+                search.explore(node, Scout(least - (mass - node.rest), value_start))
                 for node, _, mass in chosen
             )
         )
     unknown = log_sum(landing.mass for landing in heavy)
     masses: dict[str, float] = defaultdict(float)
     for node, untried, mass in landings:
-        if (
-            not untried
-            and node.ending
-            and node.ending.kind == End.STOP
-            and (name := option(node)) is not None
-        ):
+        is_whole = not untried and node.ending is not None and node.ending.kind == End.STOP
+        if is_whole and (name := option(node)) is not None:
             masses[name] += math.exp(mass - found)
     total = sum(masses.values())
     shares = {

@@ -15,11 +15,11 @@ from operator import attrgetter
 from random import Random
 from typing import Any, NamedTuple
 
+from gadserve import tuning
+from gadserve.rollout.masses import combining
 from gadserve.rollout.messages import Context, Ending, Step
-from gadserve.rollout.trial import best, log_sum
 
 _ROOT = Step(-1, 0.0, 0.0, 0.0, 0.0, 0, cut=True)
-_DOUBT = 3.0
 _offset = attrgetter("offset")
 
 
@@ -95,7 +95,7 @@ class Tree:
 
     def __init__(self, greedy: bool) -> None:
         self.root, self.greedy = Node(None), greedy
-        self.combine = best if greedy else log_sum
+        self.combine = combining(greedy)
 
     def grow(self, node: Node, step: Step, size: int) -> Node:
         node.rest, node.visited = step.rest, True
@@ -127,7 +127,7 @@ class Tree:
         """Remove a branch that failed a check. The loss counts across cuts."""
         path = [self.root, *dead.lineage()]
         for node, child in zip(path[-2::-1], path[:0:-1], strict=True):
-            if child.step.formal:  # Another way to write a key would only repeat the failure.
+            if child.step.structural:  # Another way to write a key would only repeat the failure.
                 node.rest, node.children = -math.inf, [child]
             self._weigh(node)
         dead.weight = dead.alive = dead.rest = -math.inf
@@ -140,7 +140,7 @@ class Tree:
     def mark_down(self, tip: Node, offset: int) -> None:
         """Expect less of every text that shares this many bytes with `tip`. This is a guess."""
         node = tip.first_to_reach(offset)
-        node.step.score -= _DOUBT
+        node.step.score -= tuning.BLAME
         self.reweigh(node, node)
 
     def descend(self, node: Node, random: Random, avoid: Node | None = None) -> Landing:

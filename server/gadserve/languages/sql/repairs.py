@@ -4,12 +4,9 @@ import re
 
 from rapidfuzz.distance import LCSseq
 
+from gadserve import tuning
 from gadserve.meaning.words import stands_in
 from gadserve.text.sql import Dialect, Kind, scan
-
-# Of a repair's letters and digits, this share must stand in the query meant, in order. Renaming
-# a column or dropping a join leaves nearly all, and a new condition or subquery far fewer.
-_LEAST_SHARED = 0.6
 
 
 def is_plausible_repair(repair: str, meant: str, prompt: str, dialect: Dialect) -> bool:
@@ -18,7 +15,7 @@ def is_plausible_repair(repair: str, meant: str, prompt: str, dialect: Dialect) 
     if not all(stands_in(value, prompt.casefold()) for value in new_values):
         return False
     letters = _letters(repair)
-    return LCSseq.similarity(letters, _letters(meant)) >= _LEAST_SHARED * len(letters)
+    return LCSseq.similarity(letters, _letters(meant)) >= tuning.LEAST_SHARED_QUERY * len(letters)
 
 
 def _values(query: str, dialect: Dialect) -> set[str]:

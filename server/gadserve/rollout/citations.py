@@ -1,4 +1,4 @@
-"""Tie a passage's id to the opening of the quote that follows it.
+"""Keep a passage's id pending until the opening of the quote that follows it.
 
 A model may name one passage and go on to copy from another. If the id were settled first, the mask
 would force some unrelated quote on it. So the id stays open until the quote stands in its passage
@@ -9,21 +9,20 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from gadserve import tuning
 from gadserve.constraint.expr import Slot
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spans import Spans
 
-_LONGEST_OPENING = 48  # Bytes. Passages that agree for longer are alike enough.
 
-
-class Ties:
+class Citations:
     def __init__(self, slots: list[Slot], spans: Mapping[str, Spans], rules: StringRules) -> None:
         self._rules = rules
         self._ids = {each.by for each in spans.values() if each.by and len(each.passages) > 1}
-        untied = {site: replace(each, by=None) for site, each in spans.items() if self._ids}
-        self.any_passage = StringRules(slots, untied)
+        unnamed = {site: replace(each, by=None) for site, each in spans.items() if self._ids}
+        self.any_passage = StringRules(slots, unnamed)
 
-    def hold(self, cursor: Cursor) -> bool:
+    def id_pending(self, cursor: Cursor) -> bool:
         """Whether the text is past an id, and its quote could still be from another passage."""
         if not self._ids or not (cursor.in_key or self._undecided(cursor)):
             return False
@@ -34,7 +33,9 @@ class Ties:
 
     def _undecided(self, cursor: Cursor) -> bool:
         inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')
-        if not inside or len(opening := inside.text[inside.opened :]) > _LONGEST_OPENING:
+        if not inside:
+            return False
+        if len(opening := inside.text[inside.opened :]) > tuning.LONGEST_QUOTE_OPENING:
             return False
         return any(
             len(index.find(opening, None)) > len(index.find(opening, named))

@@ -1,0 +1,20 @@
+"""Add up masses, which are logarithms. At temperature 0 the best branch stands for them all."""
+
+import math
+from collections.abc import Callable, Iterable
+
+Combine = Callable[[Iterable[float]], float]
+
+
+def log_sum(terms: Iterable[float]) -> float:
+    terms = list(terms)
+    top = max(terms, default=-math.inf)
+    return top if top == -math.inf else top + math.log(sum(math.exp(term - top) for term in terms))
+
+
+def best(terms: Iterable[float]) -> float:
+    return max(terms, default=-math.inf)
+
+
+def combining(greedy: bool) -> Combine:
+    return best if greedy else log_sum

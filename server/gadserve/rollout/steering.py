@@ -1,0 +1,64 @@
+"""Which learned values steer one rollout, place by place."""
+
+import math
+
+from gadserve.constraint.masks import Masker
+from gadserve.rollout.contexts import fingerprint
+from gadserve.rollout.kinds import Draw, Start
+from gadserve.rollout.messages import Context
+from gadserve.rollout.settings import Settings
+from gadserve.rollout.values import NO_VALUES, Table, Values
+from gadserve.rollout.walk import Place
+from gadserve.sampler.rows import Drawn
+
+_NO_REGRET = -1e-6
+_HALF = math.log(0.5)
+
+
+class Steering:
+    """`can_reject` says that the rollout is searched, which corrects a value that is too high."""
+
+    def __init__(
+        self,
+        values: Values | None,
+        masker: Masker,
+        settings: Settings,
+        start: Start,
+        can_reject: bool,
+    ) -> None:
+        self._values, self._masker, self._can_reject = values, masker, can_reject
+        self._beta, self._temperature = settings.learning.beta, settings.sampling.temperature
+        self._novel = start.novel
+        # While a greedy answer has cost no regret, it is the best one, and nothing may steer it.
+        is_first = isinstance(start.kind, Draw) and start.kind.first
+        self._unbeatable = is_first and settings.sampling.greedy
+
+    def learns_at(self, place: Place) -> bool:
+        """No search corrects a value that steers a key, so it may choose the spelling alone."""
+        if not (self._beta and place.position):
+            return False
+        return not place.structural or self._masker.is_one_text(place.mask)
+
+    def table(self, place: Place) -> Table:
+        if not self._values or self._unbeatable or self._novel or not self.learns_at(place):
+            return NO_VALUES
+        optimistic = self._can_reject and not place.structural
+        return self._values.table(place.position, self._beta, optimistic)
+
+    def context(self, place: Place, drawn: Drawn) -> Context | None:
+        """Return what the model makes of the prompt, if this is the segment's first chance."""
+        if self._novel is not None or self._values is None or not self.learns_at(place):
+            return None
+        seen = fingerprint(drawn, place.mask.few, self._temperature)
+        self._novel = self._values.is_novel(place.position, seen)
+        return Context(place.position, seen, self._novel)
+
+    def may_have_chosen(self, place: Place, drawn: Drawn) -> bool:
+        """Whether another token might have been drawn without values."""
+        is_usual_spelling = place.structural and drawn.logp - drawn.kept > _HALF
+        return bool(self._values) and not (self._unbeatable or is_usual_spelling)
+
+    def take(self, drawn: Drawn, cut: bool) -> None:
+        self._unbeatable &= drawn.logp - drawn.best > _NO_REGRET
+        if cut:
+            self._novel = None
