@@ -80,7 +80,7 @@ async def test_a_hopeless_line_is_found_at_once(sound, hopeless):
 async def test_a_name_in_a_header_is_judged_before_the_body():
     python, header = await language("python"), "def f(x: List):\n"
     fault = await python.check(header, final=False)
-    assert (header[fault.start : fault.doubt], fault.end) == ("List", len(header))
+    assert (header[fault.start : fault.blamed], fault.end) == ("List", len(header))
     for first in "from typing import List\n", "from __future__ import annotations\n":
         assert await python.check(first + header, final=False) is None
 

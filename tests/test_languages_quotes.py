@@ -46,7 +46,7 @@ async def test_a_value_may_stand_in_double_quotes(query):
 async def test_a_column_in_double_quotes_must_exist(query):
     fault = await check(query)
     assert fault.message == "no such column: nope"
-    assert query[fault.start : fault.doubt] == '"nope"'
+    assert query[fault.start : fault.blamed] == '"nope"'
 
 
 async def test_a_word_is_not_hopeless_while_it_may_yet_be_a_value():

@@ -167,15 +167,15 @@ async def test_a_column_is_hopeless_once_no_table_can_follow(dialect, hopeless):
     rest = " 1\n" if hopeless.endswith(("WHERE ", ">")) else "BY 1\n"
     fault = await sql.check(hopeless + rest, final=False)
     start = hopeless.index("title")
-    assert (fault.start, fault.doubt, fault.end) == (start, start + len("title"), len(hopeless))
+    assert (fault.start, fault.blamed, fault.end) == (start, start + len("title"), len(hopeless))
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-async def test_only_a_result_that_no_table_has_is_doubted(dialect):
+async def test_only_a_result_that_no_table_has_is_suspected(dialect):
     sql = await language(dialect, DDL)
-    assert sql.doubt("SELECT Name, max(nope) FROM singer") == len("SELECT Name, max(nope")
+    assert sql.suspect_name("SELECT Name, max(nope) FROM singer") == len("SELECT Name, max(nope")
     for text in "SELECT nope", "SELECT ',nope,', NULL FROM", "SELECT n FROM (SELECT 1":
-        assert sql.doubt(text) is None, text
+        assert sql.suspect_name(text) is None, text
 
 
 async def test_only_a_virtual_table_takes_arguments(tmp_path):

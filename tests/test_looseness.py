@@ -43,7 +43,7 @@ async def sends_what_fails(plan, text):
         sent = max(sent, min(end, outcome.hold))
     else:
         outcome = await review(text, final=True)
-    return any(failure.dead <= sent for failure in outcome.failures)
+    return any(failure.end <= sent for failure in outcome.failures)
 
 
 @pytest.mark.parametrize("seed", range(6))

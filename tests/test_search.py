@@ -236,7 +236,7 @@ async def test_a_column_of_another_table_costs_the_budget_and_no_retry(engine):
         await query(engine, texts, retries=0)
 
 
-async def test_a_valid_greedy_query_is_not_doubted(engine):
+async def test_a_valid_greedy_query_is_not_suspected(engine):
     derived = "SELECT x FROM t, (SELECT 1 x)"
     assert await query(engine, {derived: 2, "SELECT a FROM t": 1}) == (derived, [])
 

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from gadserve import tuning
@@ -14,7 +14,7 @@ from gadserve.answer.inspection import Inspection
 from gadserve.answer.model import Calls, Model
 from gadserve.answer.tally import Tally
 from gadserve.answer.task import Task
-from gadserve.checks.review import Failure, Range, Violation
+from gadserve.checks.review import Range
 from gadserve.conflict import programs
 from gadserve.conflict.probe import Prober
 from gadserve.errors import BudgetExhausted, ChecksFailed, CutShort
@@ -23,7 +23,8 @@ from gadserve.rollout.messages import End, Ending
 from gadserve.search import estimates
 from gadserve.search.errors import NoValidText, OutOfBudget
 from gadserve.search.search import Search
-from gadserve.search.tree import Node
+from gadserve.search.tree import Node, offset_of
+from gadserve.violations import Violation
 
 # Beside `retries`: regenerations for keywords that the mask cannot enforce, and for repeats.
 _FREE_ATTEMPTS = 24
@@ -49,7 +50,9 @@ class Attempts:
     count: int = 0
     sent: int = 0
     filtered: bool = False  # A repair had to be plausible, so the draw is not the posterior's.
-    _failed: dict[tuple[str, str], tuple[float, Failure]] = field(default_factory=dict)
+    _failed: dict[tuple[str, str], tuple[float, Violation]] = field(default_factory=dict)
+    _failed_texts: set[bytes] = field(default_factory=set)
+    _charged: int = 0  # The failures that count against `retries`.
     _rejected: list[Candidate] = field(default_factory=list)  # Those that truly failed a check.
 
     def __post_init__(self) -> None:
@@ -68,46 +71,61 @@ class Attempts:
         return answer, self._history.changes(answer)
 
     async def _first_to_pass(self) -> Candidate:
-        root, seen, charged = self.search.tree.root, set[bytes](), 0
+        root = self.search.tree.root
         while True:
-            self.count += 1
-            try:
-                candidate = await self._draw(root)
-            except OutOfBudget:
-                raise BudgetExhausted(_NO_DRAW.format(self.search.budget)) from None
-            except NoValidText:
-                if not self._rejected:
-                    raise ChecksFailed(_NO_TEXT, violations=[]) from None
-                self.count -= 1
-                raise self._error(self._rejected[-1]) from None
-            outcome = candidate.outcome
-            self.tally.candidate(outcome, self.count, estimates.unaided(candidate.nodes[-1]))
+            candidate = await self._next_candidate(root)
+            outcome, leaf = candidate.outcome, candidate.nodes[-1]
+            self.tally.candidate(outcome, self.count, estimates.unaided(leaf))
             if not outcome.failures:
                 return candidate
             if len(outcome.failures) > len(candidate.implausible):
                 self._rejected.append(candidate)
-            reopen = min(failure.reopen for failure in outcome.failures)
-            dead = min(failure.dead for failure in outcome.failures)
-            written = b"".join(candidate.drawn[reopen:dead].split())
-            repeat = self.search.tree.greedy and written in seen
-            doubt = None if self.search.exact else outcome.failures[0].doubt
-            # While the budget lasts, a wrong name is the search's dead end and costs no retry.
-            searching = doubt and self.retries and self.search.revises(candidate.nodes[-1])
-            charged += outcome.well_formed and not (repeat or searching)
-            seen.add(written)
-            closed = candidate.ending and candidate.ending.kind != End.STOP
-            exhausted = charged > self.retries or self.count - charged > _FREE_ATTEMPTS
-            nodes = candidate.nodes
-            end = nodes[-1].first_to_reach(dead)
-            fatal = end.depth <= self.sent or any(failure.fatal for failure in outcome.failures)
-            if closed or exhausted or fatal:
+            start = min(failure.start for failure in outcome.failures)
+            end = min(failure.end for failure in outcome.failures)
+            blamed = None if self.search.exact else outcome.failures[0].blamed
+            self._charge(candidate, candidate.drawn[start:end], blamed)
+            dead_end = leaf.first_to_reach(end)
+            if not self._may_draw_again(candidate, dead_end):
                 raise self._error(self._rejected[-1])
             self._history.add(candidate)
-            self.search.tree.rule_out(end)
-            if doubt:
-                self.search.tree.mark_down(end, doubt)
-            depth = 0 if self.search.exact else bisect_right(nodes, reopen, key=lambda n: n.offset)
-            root = end.back_to(max(min(depth, end.depth - 1), self.sent))
+            self.search.tree.rule_out(dead_end)
+            if blamed:
+                self.search.tree.mark_down(dead_end, blamed)
+            root = self._restart(candidate, start, dead_end)
+
+    async def _next_candidate(self, root: Node) -> Candidate:
+        try:
+            candidate = await self._draw(root)
+        except OutOfBudget:
+            raise BudgetExhausted(_NO_DRAW.format(self.search.budget)) from None
+        except NoValidText:
+            if not self._rejected:
+                raise ChecksFailed(_NO_TEXT, violations=[]) from None
+            raise self._error(self._rejected[-1]) from None
+        self.count += 1
+        return candidate
+
+    def _charge(self, candidate: Candidate, failed_text: bytes, blamed: int | None) -> None:
+        """Count a failure against `retries`, unless it is one that comes free."""
+        written = b"".join(failed_text.split())
+        is_repeat = self.search.tree.greedy and written in self._failed_texts
+        self._failed_texts.add(written)
+        # While the budget lasts, a wrong name is the search's dead end and costs no retry.
+        is_searched = blamed and self.retries and self.search.revises(candidate.nodes[-1])
+        if candidate.outcome.well_formed and not (is_repeat or is_searched):
+            self._charged += 1
+
+    def _may_draw_again(self, candidate: Candidate, dead_end: Node) -> bool:
+        ran_out_of_tokens = candidate.ending and candidate.ending.kind != End.STOP
+        exhausted = self._charged > self.retries or self.count - self._charged > _FREE_ATTEMPTS
+        was_sent = dead_end.depth <= self.sent
+        is_fatal = any(failure.fatal for failure in candidate.outcome.failures)
+        return not (ran_out_of_tokens or exhausted or was_sent or is_fatal)
+
+    def _restart(self, candidate: Candidate, start: int, dead_end: Node) -> Node:
+        """Return where to draw again from, so that the text from byte `start` on can change."""
+        kept = 0 if self.search.exact else bisect_right(candidate.nodes, start, key=offset_of)
+        return dead_end.back_to(max(min(kept, dead_end.depth - 1), self.sent))
 
     async def _draw(self, root: Node) -> Candidate:
         """Return a whole candidate, or the start of one that has failed already."""
@@ -147,12 +165,12 @@ class Attempts:
         broken = [meant] if meant else []
         for candidate in self._rejected:
             text = candidate.text.decode(errors="replace")
-            broken.append(programs.Broken(text, candidate.outcome.violations[0].message))
+            broken.append(programs.Broken(text, candidate.outcome.violations[0]))
         if broken:
             self._refuse_another_query(answer.text.decode(errors="replace"), broken, language)
         changes = Changes()
-        for text, message in broken:
-            changes.repair(Violation("", "language", message), text)
+        for text, violation in broken:
+            changes.repair(violation, text)
         return changes
 
     def _refuse_another_query(
@@ -165,10 +183,11 @@ class Attempts:
         meant = broken[:1] if self.search.tree.greedy else broken
         if any(language.is_plausible_repair(answer, each.text, prompt) for each in meant):
             return
-        text, message = meant[0]
+        text, violation = meant[0]
         raise ChecksFailed(
-            f"The query failed the check 'language', and no small change makes it run. {message}",
-            violations=[asdict(Violation("", "language", message))],
+            f"The query failed the check 'language', and no small change makes it run. "
+            f"{violation.message}",
+            violations=[violation.body()],
             candidate=text,
             attempts=self.count,
         )
@@ -183,7 +202,7 @@ class Attempts:
         # Prose that has begun no call or tag may stop anywhere.
         harmless = settings.stopping.guard or all(node.step.prose for node in candidate.nodes)
         if ending.kind == End.LENGTH and not (ending.complete and harmless):
-            self.tally.cut_short(self.count)
+            self.tally.cut_short(self.count + 1)
             raise self._cut_short(candidate.drawn)
 
     def _cut_short(self, text: bytes) -> CutShort:
@@ -197,7 +216,7 @@ class Attempts:
     def _refuse_implausible_repairs(self, candidate: Candidate) -> None:
         """A total that adds up only because a number was bent to fit is worse than an error."""
         outcome = candidate.outcome
-        failures = {(f.violation.path, f.violation.check): f for f in outcome.failures}
+        failures = {(f.path, f.check): f for f in outcome.failures}
         for key, ranges in outcome.evidence.items():
             likelihood = self._likelihood(candidate, ranges)
             earlier, failure = self._failed.get(key, (-math.inf, failures.get(key)))
@@ -207,8 +226,10 @@ class Attempts:
                 self.filtered = True
                 if likelihood < earlier - tuning.IMPLAUSIBLE_NUMBERS:
                     start, end = min(ranges)[0], max(end for _, end in ranges)
-                    outcome.failures.append(Failure(failure.violation, start, end))
-                    candidate.implausible.append(failure.violation)
+                    outcome.failures.append(
+                        Violation(failure.path, failure.check, failure.message, start, end)
+                    )
+                    candidate.implausible.append(failure)
 
     def _likelihood(self, candidate: Candidate, ranges: list[Range]) -> float:
         steps = {node: node.step for span in ranges for node in candidate.within(*span)}.values()
@@ -240,7 +261,7 @@ class Attempts:
         return ChecksFailed(
             f"The answer failed the check {first.check!r} at {first.path or '/'} in "
             f"{self.count} attempt(s). {first.message}{closed}",
-            violations=[asdict(violation) for violation in violations],
+            violations=[violation.body() for violation in violations],
             candidate=candidate.text.decode(errors="replace"),
             attempts=self.count,
             **calls,
@@ -249,14 +270,12 @@ class Attempts:
     def _calls(self, candidate: Candidate) -> Calls:
         assert self.task.ask.tools
         made = self.task.ask.tools.parse(self.thought + candidate.text.decode(errors="replace"))
-        failures = [
-            f for f in candidate.outcome.failures if f.violation not in candidate.implausible
-        ]
+        failures = [f for f in candidate.outcome.failures if f not in candidate.implausible]
         return [
             {
                 "name": name,
                 "arguments": arguments,
-                "violations": [asdict(f.violation) for f in failures if f.document == index],
+                "violations": [f.body() for f in failures if f.document == index],
             }
             for index, (name, arguments) in enumerate(made)
         ]

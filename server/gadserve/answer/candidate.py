@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gadserve.checks.review import Outcome, Violation
+from gadserve.checks.review import Outcome
 from gadserve.conflict.audit import Bend
 from gadserve.conflict.edits import Edit, apply, drawn_offset, outermost
 from gadserve.rollout.messages import End, Ending
 from gadserve.search.tree import Node, within
+from gadserve.violations import Violation
 
 
 @dataclass

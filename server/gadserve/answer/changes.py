@@ -1,18 +1,18 @@
 """How an answer differs from what the model first wrote: `repairs`, `overruled` and `meant`."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gadserve import tuning
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.task import Task
 from gadserve.checks.base import comparable, with_floats
-from gadserve.checks.review import Failure, Violation
 from gadserve.conflict.demands import Demands
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.json.schema import pointer
 from gadserve.meaning.spelling import Relation, relation
+from gadserve.violations import Violation
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Changes:
     meant: dict[str, Any] = field(default_factory=dict)  # By overruled path.
 
     def repair(self, violation: Violation, was: Any) -> None:
-        entry = asdict(violation) | {"was": with_floats(was)}
+        entry = violation.body() | {"was": with_floats(was)}
         if entry not in self.repairs:
             self.repairs.append(entry)
 
@@ -48,7 +48,7 @@ class History:
 
     def add(self, candidate: Candidate) -> None:
         for failure in candidate.outcome.failures:
-            if failure.violation in candidate.implausible:
+            if failure in candidate.implausible:
                 continue
             plan, subject, located = self.task.subject(candidate.text, self.thought, failure)
             if not (plan and subject):
@@ -60,7 +60,7 @@ class History:
                     located and _log_probability(value, candidate) > tuning.PROBED_MASS
                 )
                 self._failed.append(
-                    _Failed(failure.document, value, failure.violation, meant, fixed, candidate)
+                    _Failed(failure.document, value, failure, meant, fixed, candidate)
                 )
 
     def swapped_in(self, answer: Candidate) -> Candidate | None:
@@ -79,7 +79,7 @@ class History:
             if now and comparable(now.data) == comparable(was.data):
                 continue
             path = pointer(now.current_path if now else was.path)
-            changes.repair(Violation(path, violation.check, violation.message), was.data)
+            changes.repair(replace(violation, path=path), was.data)
             if now and meant and _is_scalar(was) and _differs(was, now):
                 changes.meant.setdefault(path, with_floats(was.data))
         for document, value, data, verdict in answer.bends:
@@ -101,9 +101,9 @@ def value_at(text: str, path: str) -> Any:
     return text
 
 
-def _involved(subject: Value, failure: Failure, candidate: Candidate) -> list[Value]:
+def _involved(subject: Value, failure: Violation, candidate: Candidate) -> list[Value]:
     """Return the value that failed, and those that a repair could change in its stead."""
-    key = (failure.violation.path, failure.violation.check)
+    key = (failure.path, failure.check)
     starts = {start for start, _ in candidate.outcome.evidence.get(key, ())}
     others = subject.root.walk() if starts else ()
     read = (v for v in others if _is_scalar(v) and candidate.drawn_offset(v.start) in starts)

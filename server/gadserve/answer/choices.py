@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, TypeVar
 
@@ -51,8 +51,8 @@ def verification(
 ) -> dict[str, Any]:
     return {
         "attempts": attempts,
-        "violations": [asdict(violation) for violation in outcome.violations],
-        "dropped": [asdict(violation) for violation in outcome.dropped],
+        "violations": [violation.body() for violation in outcome.violations],
+        "dropped": [violation.body() for violation in outcome.dropped],
         "spans": outcome.spans,
         "overruled": list(changes.meant),
         "meant": changes.meant,
@@ -195,7 +195,7 @@ class Answering:
         return Choice(candidate, changes, thought, attempts.count, exact, attempts.sent)
 
     def _blame(self, tokens: list[int]) -> int | None:
-        return self._task.doubt(self._model.spell(tokens))
+        return self._task.blamed_bytes(self._model.spell(tokens))
 
     async def _report(self, choice: Choice, random: Random, spent: Spent) -> None:
         candidate, outcome = choice.candidate, choice.candidate.outcome

@@ -10,7 +10,7 @@ from gadserve.answer.candidate import Candidate
 from gadserve.answer.model import Model
 from gadserve.answer.task import Task
 from gadserve.checks.base import shown
-from gadserve.checks.review import Failure, Outcome
+from gadserve.checks.review import Outcome
 from gadserve.conflict.audit import Audit, Bend, unsettled
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit, encode
@@ -19,6 +19,7 @@ from gadserve.conflict.verdicts import Verdict
 from gadserve.constraint.json.document import Document
 from gadserve.meaning.spelling import respellings
 from gadserve.rollout.messages import End
+from gadserve.violations import Violation
 
 _MOST_RESPELLINGS = 12  # Each runs the checks of the whole call.
 
@@ -127,9 +128,9 @@ class Inspection:
             if located and isinstance(value.data, str) and demands.enforce is None:
                 place = [candidate.drawn_offset(at or 0) for at in (value.start, value.end)]
                 for spelling in await asyncio.to_thread(_usual_spellings, value.data):
-                    reason = f"{failure.violation.message} {shown(spelling)} stands for it."
+                    reason = f"{failure.message} {shown(spelling)} stands for it."
                     edit = Edit(place[0], place[1], encode(spelling))
-                    verdict = Verdict([edit], repair=(failure.violation.check, reason))
+                    verdict = Verdict([edit], repair=(failure.check, reason))
                     candidate.bends.append(Bend(failure.document, value, value.data, verdict))
                     trial = await self._judge(final=True)
                     if not any(_same_place(failure, other) for other in trial.failures):
@@ -145,7 +146,7 @@ def _usual_spellings(text: str) -> list[object]:
     return list(islice(respellings(text), _MOST_RESPELLINGS))
 
 
-def _same_place(one: Failure, other: Failure) -> bool:
+def _same_place(one: Violation, other: Violation) -> bool:
     """A fault against the schema hides every other, so it may be that the place still fails."""
-    same = (one.document, one.violation.path) == (other.document, other.violation.path)
-    return same or (other.violation.check == "schema" and one.violation.check != "schema")
+    same = (one.document, one.path) == (other.document, other.path)
+    return same or (other.check == "schema" and one.check != "schema")

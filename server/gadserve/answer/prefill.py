@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import asdict
 
 import msgspec
 import xgrammar as xgr
@@ -65,7 +64,7 @@ def keep(answer: Candidate, prefill: str) -> None:
         raise ChecksFailed(
             "The answer passes its checks only with a change to the prefill. End the prefill "
             "before the value that it begins.",
-            violations=[asdict(violation) for violation in answer.outcome.dropped],
+            violations=[violation.body() for violation in answer.outcome.dropped],
             candidate=answer.drawn.decode(errors="replace"),
         )
     starts = [*(edit.start for edit in answer.edits), *(at for at, _ in answer.outcome.removed)]
@@ -120,7 +119,7 @@ def _refuse_begun_call(task: Task, cursor: Cursor | None) -> None:
 
 async def _refuse_failed_checks(task: Task) -> None:
     outcome = await task.review()(task.ask.prefill.encode(), final=False)
-    for violation in (failure.violation for failure in outcome.failures):
+    for violation in outcome.failures:
         where = violation.path or "/"
         raise _misfit(f"it fails the check {violation.check!r} at {where}. {violation.message}")
 

@@ -14,7 +14,7 @@ from gadserve.constraint.json.schema import Schema, Sub, pointer, subschemas_at
 from gadserve.errors import ApiError
 from gadserve.search.pooling import pool
 from gadserve.search.search import Search
-from gadserve.search.tree import Node
+from gadserve.search.tree import Node, offset_of
 
 _MOST_FIELDS = 32
 _NOTABLE = 0.05
@@ -49,7 +49,7 @@ async def probabilities(
 
         # Start before the white space and the colon, so that all their spellings count.
         start = len(answer.drawn[: field.start].rstrip().removesuffix(b":")) if field else 0
-        before = answer.nodes[: bisect_right(answer.nodes, start, key=lambda node: node.offset)]
+        before = answer.nodes[: bisect_right(answer.nodes, start, key=offset_of)]
         value_start = start + 1 if field and field.parent else None
         prefix = [node.step.token for node in before]
         shares, unknown = await pool(new_search(), prefix, value_start, option)

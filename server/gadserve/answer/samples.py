@@ -4,7 +4,6 @@ from typing import TypedDict
 
 from gadserve import limits
 from gadserve.answer.task import Task
-from gadserve.checks.review import Violation
 from gadserve.constraint.json.sorting import Sorted
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.errors import LimitExceeded
@@ -13,7 +12,7 @@ from gadserve.errors import LimitExceeded
 class Result(TypedDict):
     grammar: bool
     checker: bool
-    violations: list[Violation]
+    violations: list[dict[str, str]]
 
 
 def sorting(task: Task) -> list[Sorted]:
@@ -46,5 +45,7 @@ async def judge_texts(task: Task, texts: list[str], sandbox: Sandbox) -> list[Re
         outcome = await task.review()(text, final=True) if judged else None
         violations = [*outcome.violations, *outcome.dropped] if outcome else []
         clean = outcome is not None and not (outcome.failures or outcome.dropped)
-        results.append(Result(grammar=passes, checker=clean, violations=violations))
+        results.append(
+            Result(grammar=passes, checker=clean, violations=[v.body() for v in violations])
+        )
     return results

@@ -15,11 +15,12 @@ from gadserve.checks.base import Sources
 from gadserve.checks.gate import JsonReview
 from gadserve.checks.plan import CheckPlan
 from gadserve.checks.quote import Quote
-from gadserve.checks.review import Failure, Review
+from gadserve.checks.review import Review
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.spans import Spans
 from gadserve.constraint.spec import Spec
 from gadserve.languages import Language
+from gadserve.violations import Violation
 
 _SOURCES_COMPARED = 64
 
@@ -131,13 +132,13 @@ class Task:
                 root = None
             yield Found(plan, root, own_text is None)
 
-    def subject(self, text: bytes, thought: str, failure: Failure) -> Found:
+    def subject(self, text: bytes, thought: str, failure: Violation) -> Found:
         """Return the value that a failure names."""
         documents = list(self.documents(text, thought))
         if failure.document >= len(documents):
             return Found()
         plan, root, located = documents[failure.document]
-        return Found(plan, root and root.named(failure.violation.path), located)
+        return Found(plan, root and root.named(failure.path), located)
 
     def _embedded(self, thought: str, text: bytes) -> Iterator[texts.Embedded]:
         constraint = self.constraint
@@ -149,8 +150,8 @@ class Task:
         elif constraint.plans:
             yield from texts.tagged_documents(constraint.start().state, constraint.plans, text)
 
-    def doubt(self, text: bytes) -> int | None:
-        return texts.doubt(self.ask.language, text) if self.ask.language else None
+    def blamed_bytes(self, text: bytes) -> int | None:
+        return texts.blamed_bytes(self.ask.language, text) if self.ask.language else None
 
     def warnings(self, spans: list[dict[str, Any]]) -> list[str]:
         """Name the sources that the model was to quote but was never shown."""

@@ -31,8 +31,10 @@ class Sources:
         return self.context[name]
 
 
-class Finding(NamedTuple):
-    fault: str | None = None
+class CheckResult(NamedTuple):
+    """What one check says of one value. The gate makes a `Violation` of one that fails."""
+
+    message: str | None = None  # Why it fails. None is a pass.
     span: tuple[str | int, int, int] | None = None  # Where a quote stands.
     evidence: Sequence[Value] = ()  # The values that a repair could bend to make it pass.
 
@@ -74,10 +76,10 @@ class Check:
     def spans(self, sources: Sources) -> Spans:
         raise NotImplementedError
 
-    def find(self, value: Value, sources: Sources) -> Finding:
+    def find(self, value: Value, sources: Sources) -> CheckResult:
         raise NotImplementedError
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
         """Judge values that are closed and not null. Override it to batch them or to wait."""
         return [self.find(value, sources) for value in values]
 

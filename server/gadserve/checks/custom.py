@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from gadserve.checks.base import Check, Finding, Sources
+from gadserve.checks.base import Check, CheckResult, Sources
 from gadserve.constraint.json.document import Value
 from gadserve.errors import Unavailable
 
@@ -34,14 +34,14 @@ class Custom(Check):
     def __init__(self, target: Any, argument: Any) -> None:
         self._target, self._argument = target, argument
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
         try:
             async with asyncio.timeout(_SECONDS):
                 return [await self._judge(value.data, sources) for value in values]
         except TimeoutError:
             raise Unavailable(f"An operator's check did not answer within {_SECONDS} s.") from None
 
-    async def _judge(self, data: Any, sources: Sources) -> Finding:
+    async def _judge(self, data: Any, sources: Sources) -> CheckResult:
         target = self._target
         try:
             if inspect.isclass(target) and issubclass(target, BaseModel):
@@ -51,5 +51,5 @@ class Custom(Check):
             else:
                 await asyncio.to_thread(target, data, self._argument, sources.context)
         except ValueError as fault:
-            return Finding(explain(fault))
-        return Finding()
+            return CheckResult(explain(fault))
+        return CheckResult()

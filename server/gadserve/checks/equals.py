@@ -3,7 +3,7 @@
 from typing import Any
 
 from gadserve.checks.amounts import Amounts, number_in
-from gadserve.checks.base import Check, Finding, Place, Sources, comparable, shown
+from gadserve.checks.base import Check, CheckResult, Place, Sources, comparable, shown
 from gadserve.checks.paths import Path
 from gadserve.constraint.json.document import Value
 
@@ -20,10 +20,10 @@ class Equals(Check):
             return f"the value at {self._path.source} has another type"
         return None
 
-    def find(self, value: Value, sources: Sources) -> Finding:
+    def find(self, value: Value, sources: Sources) -> CheckResult:
         others, source = self._path.select(value), self._path.source
         if not others:
-            return Finding(f"Nothing stands at {source}.")
+            return CheckResult(f"Nothing stands at {source}.")
         amounts = Amounts(self.schema)
 
         def meaning(node: Value) -> Any:
@@ -36,4 +36,4 @@ class Equals(Check):
             if unequal
             else None
         )
-        return Finding(fault, evidence=[value, *others])
+        return CheckResult(fault, evidence=[value, *others])

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from dataclasses import replace
 
-from gadserve.checks.base import Check, Finding, Sources, holder, is_number
+from gadserve.checks.base import Check, CheckResult, Sources, holder, is_number
 from gadserve.checks.plan import CheckPlan
-from gadserve.checks.review import Failure, Outcome, Range, Violation
+from gadserve.checks.review import Outcome, Range
 from gadserve.checks.visit import Due, Visit, earliest
 from gadserve.constraint.json.document import Document, Value, parse
 from gadserve.constraint.json.schema import pointer
+from gadserve.violations import Violation
 
 
 class JsonReview:
@@ -40,8 +42,8 @@ class JsonReview:
         try:
             parse(text[self._start :])
         except ValueError as fault:
-            violation = Violation("", "schema", f"It is not JSON: {fault}.")
-            return Outcome(failures=[Failure(violation, self._start, len(text))])
+            message = f"It is not JSON: {fault}."
+            return Outcome(failures=[Violation("", "schema", message, self._start, len(text))])
         document = Document(self._start).feed(text, final=True)
         if document.fault:
             return Outcome(failures=[_schema_failure(*document.fault)])
@@ -55,11 +57,12 @@ class JsonReview:
                 break
         if written and outcome.failures:
             # What was dropped is to blame, so write those arrays again.
-            reopen = min(*(array.start for array in written), *(f.reopen for f in outcome.failures))
-            causes = [f.violation for f in outcome.failures if f.violation.check != "schema"]
+            start = min(*(array.start for array in written), *(f.start for f in outcome.failures))
+            causes = [f for f in outcome.failures if f.check != "schema"]
             fatal = any(failure.fatal for failure in outcome.failures)
             outcome.failures = [
-                Failure(v, reopen, len(text), fatal) for v in outcome.dropped + causes
+                replace(v, start=start, end=len(text), fatal=fatal)
+                for v in outcome.dropped + causes
             ]
         outcome.removed = _removed(written)
         outcome.data, outcome.roots = root.data, [root]
@@ -70,12 +73,12 @@ class JsonReview:
         self, document: Document, outcome: Outcome, written: dict[Value, list[Value]]
     ) -> bool:
         """Run all the checks. Return whether items were dropped, so that they must run again."""
-        findings = await self._run(Visit(self._plan, document, final=True).run().due)
-        doomed = [(d, f) for d, f in findings if f.fault and d.scope.item and not d.scope.report]
+        results = await self._run(Visit(self._plan, document, final=True).run().due)
+        doomed = [(d, f) for d, f in results if f.message and d.scope.item and not d.scope.report]
         if not doomed:
-            self._sort(findings, outcome)
+            self._sort(results, outcome)
             return False
-        outcome.dropped += [_violation(due, finding) for due, finding in doomed]
+        outcome.dropped += [_violation(due, result) for due, result in doomed]
         for item in {due.scope.item for due, _ in doomed}:
             if item and (array := item.parent):
                 written.setdefault(array, list(array.children.values()))
@@ -87,12 +90,12 @@ class JsonReview:
                 outcome.failures.append(_schema_failure(array, "Every item was dropped."))
         return True
 
-    async def _run(self, dues: list[Due]) -> list[tuple[Due, Finding]]:
+    async def _run(self, dues: list[Due]) -> list[tuple[Due, CheckResult]]:
         """Run each check once over all its values. Of an anyOf, one passing branch is enough."""
         batches: dict[Check, list[Due]] = defaultdict(list)
         for due in dues:
             batches[due.check].append(due)
-        found: list[tuple[Due, Finding]] = []
+        found: list[tuple[Due, CheckResult]] = []
         for check, batch in batches.items():
             found += zip(
                 batch, await check.run([due.value for due in batch], self._sources), strict=True
@@ -102,29 +105,30 @@ class JsonReview:
             found = _best_branches(found, depth)
         return found
 
-    def _sort(self, findings: list[tuple[Due, Finding]], outcome: Outcome) -> None:
-        for due, finding in findings:
+    def _sort(self, results: list[tuple[Due, CheckResult]], outcome: Outcome) -> None:
+        for due, result in results:
             value, path = due.value, pointer(due.value.path)
-            if finding.evidence and not due.scope.report:
-                outcome.evidence[path, due.name] = [_range(node) for node in finding.evidence]
-            if finding.span:
-                fields = dict(zip(("source", "start", "end"), finding.span, strict=True))
+            if result.evidence and not due.scope.report:
+                outcome.evidence[path, due.name] = [_range(node) for node in result.evidence]
+            if result.span:
+                fields = dict(zip(("source", "start", "end"), result.span, strict=True))
                 outcome.spans.append({"path": pointer(value.current_path), **fields})
-            if finding.fault and due.scope.report:
-                outcome.reported.append(_violation(due, finding))
-            elif finding.fault:
+            if result.message and due.scope.report:
+                outcome.reported.append(_violation(due, result))
+            elif result.message:
                 fatal = self._plan.verifies(due.check, due.scope.enforce)
-                dead = max(_range(node)[1] for node in _read(due))
-                outcome.failures.append(
-                    Failure(_violation(due, finding), earliest(due.check, value), dead, fatal)
-                )
+                start, end = earliest(due.check, value), max(_range(v)[1] for v in _read(due))
+                violation = _violation(due, result)
+                outcome.failures.append(replace(violation, start=start, end=end, fatal=fatal))
 
 
-def _best_branches(found: list[tuple[Due, Finding]], depth: int) -> list[tuple[Due, Finding]]:
+def _best_branches(
+    found: list[tuple[Due, CheckResult]], depth: int
+) -> list[tuple[Due, CheckResult]]:
     """Leave out each branch at this depth that has a sibling with a lesser fault, or none."""
     gravity: Counter[tuple[object, int, int]] = Counter()
-    for due, finding in found:
-        if finding.fault and len(due.scope.branches) > depth:
+    for due, result in found:
+        if result.message and len(due.scope.branches) > depth:
             branch = due.scope.branches[depth]
             gravity[branch] = max(gravity[branch], 1 if due.scope.report else 2)
     excused = {
@@ -151,12 +155,12 @@ def _range(value: Value) -> Range:
     return value.start, (value.end or value.start) + is_number(value.data)
 
 
-def _violation(due: Due, finding: Finding) -> Violation:
-    return Violation(pointer(due.value.path), due.name, finding.fault or "")
+def _violation(due: Due, result: CheckResult) -> Violation:
+    return Violation(pointer(due.value.path), due.name, result.message or "")
 
 
-def _schema_failure(value: Value, message: str) -> Failure:
-    return Failure(Violation(pointer(value.path), "schema", message), *_range(value))
+def _schema_failure(value: Value, message: str) -> Violation:
+    return Violation(pointer(value.path), "schema", message, *_range(value))
 
 
 def _attached(value: Value) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Sources, shown
+from gadserve.checks.base import Check, CheckResult, Sources, shown
 from gadserve.constraint.json.document import Value
 from gadserve.constraint.json.grammars import KEYWORD, StringGrammar
 from gadserve.errors import InvalidConstraint
@@ -19,9 +19,9 @@ class InGrammar(Check):
         if self._grammar not in sources.prepared:
             raise InvalidConstraint(f"{KEYWORD} is for the input of a custom tool. Remove it.")
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
         fits = await sources.prepared[self._grammar]([str(value.data).encode() for value in values])
         return [
-            Finding(None if fit else f"{shown(value.data)} does not fit the tool's grammar.")
+            CheckResult(None if fit else f"{shown(value.data)} does not fit the tool's grammar.")
             for value, fit in zip(values, fits, strict=True)
         ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Sources, is_number
+from gadserve.checks.base import Check, CheckResult, Sources, is_number
 from gadserve.constraint.json.document import Value
 from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.relax import VALUE_KEYWORDS
@@ -21,11 +21,11 @@ class Keyword(Check):
     def _schema(self) -> Schema:
         return Schema(self._source)
 
-    def find(self, value: Value, sources: Sources) -> Finding:
+    def find(self, value: Value, sources: Sources) -> CheckResult:
         if "type" in self._source and not is_number(value.data):
-            return Finding()
+            return CheckResult()
         fault = self._schema.fault(self._schema.root, value.data)
-        return Finding(fault and fault[1])
+        return CheckResult(fault and fault[1])
 
 
 def keyword_checks(sub: dict[str, Any], draft: str) -> Iterator[tuple[str, Keyword]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Place, Sources
+from gadserve.checks.base import Check, CheckResult, Place, Sources
 from gadserve.constraint.json.document import Value
 from gadserve.languages import LanguageSpec, resolve
 
@@ -18,12 +18,12 @@ class Program(Check):
     async def prepare(self, sources: Sources) -> None:
         sources.prepared[self] = await resolve(self.spec, sources.config)
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
-        findings = []
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
+        results = []
         for value in values:
             if not isinstance(value.data, str):
-                findings.append(Finding("A program must be a string."))
+                results.append(CheckResult("A program must be a string."))
                 continue
             fault = await sources.prepared[self].check(value.data, final=True)
-            findings.append(Finding(fault and fault.message))
-        return findings
+            results.append(CheckResult(fault and fault.message))
+        return results

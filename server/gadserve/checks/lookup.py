@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Sources, name_of, shown, sibling
+from gadserve.checks.base import Check, CheckResult, Sources, name_of, shown, sibling
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
 from gadserve.tables import Row
@@ -25,13 +25,13 @@ class Lookup(Check):
                 raise InvalidConstraint(f"context.{name} must be a scalar.", param="context")
         self.reads = table.fields
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
         table = sources.tables[self._name]
         context = {name: sources.context[name] for name in table.context}
         rows = [
             Row(v.data, {name: sibling(v, name) for name in table.fields}, context) for v in values
         ]
         return [
-            Finding(None if found else f"{shown(row.value)} is not in {self._name}.")
+            CheckResult(None if found else f"{shown(row.value)} is not in {self._name}.")
             for row, found in zip(rows, await table.contains(rows), strict=True)
         ]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from gadserve.checks.base import Check, Finding, Sources, comparable, name_of, shown
+from gadserve.checks.base import Check, CheckResult, Sources, comparable, name_of, shown
 from gadserve.constraint import spans
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
@@ -28,7 +28,7 @@ class In(Check):
     def spans(self, sources: Sources) -> spans.Spans:
         return spans.of_items(item for item in self.items(sources) if isinstance(item, str))
 
-    def find(self, value: Value, sources: Sources) -> Finding:
+    def find(self, value: Value, sources: Sources) -> CheckResult:
         items, data = sources.named(self._name), value.data
         if isinstance(items, dict):
             # Keys are strings in JSON, so an integer id matches its digits.
@@ -39,4 +39,4 @@ class In(Check):
             if (key := ("set", self._name)) not in sources.prepared:
                 sources.prepared[key] = set(map(comparable, items))
             found = comparable(data) in sources.prepared[key]
-        return Finding(None if found else f"{shown(data)} is not in {self._name}.")
+        return CheckResult(None if found else f"{shown(data)} is not in {self._name}.")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from gadserve.checks.base import Check, Finding, Sources, shown, sibling
+from gadserve.checks.base import Check, CheckResult, Sources, shown, sibling
 from gadserve.constraint import spans
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
@@ -65,16 +65,16 @@ class Quote(Check):
     def spans(self, sources: Sources) -> spans.Spans:
         return spans.of_passages(self._texts(sources), self.by, self._exact)
 
-    def find(self, value: Value, sources: Sources) -> Finding:
-        return next(self._findings(value, sources))
+    def find(self, value: Value, sources: Sources) -> CheckResult:
+        return next(self._results(value, sources))
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
         """Give each mention of one text the next place where it stands."""
-        mentions: dict[tuple[str, str], Iterator[Finding]] = {}
-        found: dict[Value, Finding] = {}
+        mentions: dict[tuple[str, str], Iterator[CheckResult]] = {}
+        found: dict[Value, CheckResult] = {}
         for value in dict.fromkeys(values):  # Two branches of a schema may lead to one value.
             if (mention := self._mention(value)) not in mentions:
-                mentions[mention] = self._findings(value, sources)
+                mentions[mention] = self._results(value, sources)
             found[value] = next(mentions[mention])
         return [found[value] for value in values]
 
@@ -100,24 +100,24 @@ class Quote(Check):
             sources.prepared[key] = Passages(texts)
         return sources.prepared[key]  # type: ignore[no-any-return]
 
-    def _findings(self, value: Value, sources: Sources) -> Iterator[Finding]:
+    def _results(self, value: Value, sources: Sources) -> Iterator[CheckResult]:
         """Return each place of the quote and then the first for ever, or for ever its fault."""
         if not isinstance(value.data, str) or not value.data.strip():
-            return repeat(Finding("A quote must be a string that is not empty."))
+            return repeat(CheckResult("A quote must be a string that is not empty."))
         passages, where = self.passages(sources), self.of
         names: Iterable[str] = passages
         if self.by:
             named = sibling(value, self.by)
             if named is None or str(named) not in passages:
                 fault = f"{self.by} is {shown(named)}, which names no passage of {where}."
-                return repeat(Finding(fault))
+                return repeat(CheckResult(fault))
             names, where = [str(named)], f"passage {shown(named)}"
         places = (
-            Finding(span=(passages[name][0], start, end))
+            CheckResult(span=(passages[name][0], start, end))
             for name, start, end in self._texts(sources).find(value.data, names, self._exact)
         )
         if first := next(places, None):
             return chain([first], places, repeat(first))
         if any(value.data in passages[name][1] for name in names):
-            return repeat(Finding(f"{shown(value.data)} cuts a word or a number of {where}."))
-        return repeat(Finding(f"{shown(value.data)} does not stand in {where}."))
+            return repeat(CheckResult(f"{shown(value.data)} cuts a word or a number of {where}."))
+        return repeat(CheckResult(f"{shown(value.data)} does not stand in {where}."))

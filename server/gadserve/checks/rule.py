@@ -12,7 +12,7 @@ from celpy.celparser import CELParseError
 from celpy.evaluation import Evaluator
 
 from gadserve.checks.amounts import Amounts, number_in
-from gadserve.checks.base import Check, Finding, Place, Sources, holder, name_of
+from gadserve.checks.base import Check, CheckResult, Place, Sources, holder, name_of
 from gadserve.checks.rule_names import lacking
 from gadserve.checks.rule_values import FUNCTIONS, TooCostly, plain_to_cel, to_cel
 from gadserve.constraint.json.document import Value
@@ -85,8 +85,8 @@ class Rule(Check):
         for name in self._context if "has(" not in self._source else ():
             sources.named(name)
 
-    async def run(self, values: Sequence[Value], sources: Sources) -> list[Finding]:
-        def judge() -> list[Finding]:
+    async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
+        def judge() -> list[CheckResult]:
             if "context" in self._variables and Rule not in sources.prepared:
                 sources.prepared[Rule] = plain_to_cel(dict(sources.context))
             convert = cache(partial(to_cel, amounts=Amounts(self.schema)))
@@ -97,7 +97,7 @@ class Rule(Check):
 
     def _judge(
         self, value: Value, sources: Sources, convert: Callable[[Value], Any], deadline: float
-    ) -> Finding:
+    ) -> CheckResult:
         root = parent = holder(value)
         while root.parent:
             root = root.parent
@@ -109,12 +109,14 @@ class Rule(Check):
             variables |= {name: convert(nodes[name]) for name in self._variables - {"context"}}
             result = evaluator.evaluate(variables)
         except TooCostly:
-            return Finding(f"The rule costs more than {_CPU_SECONDS} s: {self._source}")
+            return CheckResult(f"The rule costs more than {_CPU_SECONDS} s: {self._source}")
         except Exception:  # The library reports a mismatch of types in many ways.
-            return Finding(f"The rule cannot be evaluated on this value: {self._source}")
+            return CheckResult(f"The rule cannot be evaluated on this value: {self._source}")
         read = [c for key, c in parent.children.items() if self.reads is None or key in self.reads]
         read = [root] if self.reads_root else read
         within = [n for node in {value, *read} for n in node.walk()] if read else []
         evidence = [node for node in within if number_in(node.data) is not None]
         holds = isinstance(result, celtypes.BoolType | bool) and bool(result)
-        return Finding(None if holds else f"The rule is false: {self._source}", evidence=evidence)
+        return CheckResult(
+            None if holds else f"The rule is false: {self._source}", evidence=evidence
+        )

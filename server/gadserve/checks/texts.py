@@ -10,10 +10,11 @@ from typing import NamedTuple
 from gadserve.checks.base import Sources
 from gadserve.checks.gate import JsonReview
 from gadserve.checks.plan import CheckPlan
-from gadserve.checks.review import Failure, Outcome, Violation
+from gadserve.checks.review import Outcome
 from gadserve.constraint.expr import Flag
 from gadserve.constraint.tracker import State
 from gadserve.languages import Language
+from gadserve.violations import Violation
 
 ToolParser = Callable[[str], list[tuple[str, str]]]  # From a text to its (name, arguments).
 
@@ -27,10 +28,10 @@ def _bytes_to(text: str, index: int) -> int:
     return len(text[:index].encode())
 
 
-def doubt(language: Language, text: bytes) -> int | None:
+def blamed_bytes(language: Language, text: bytes) -> int | None:
     """Return how many bytes of an unfinished program are likely to doom it."""
     program = text.decode(errors="ignore")
-    end = language.doubt(program)
+    end = language.suspect_name(program)
     return end and _bytes_to(program, end)
 
 
@@ -45,12 +46,15 @@ class LanguageReview:
             return outcome
         self._lines = len(text) if final else lines
         program = text[: self._lines].decode(errors="replace")
-        if fault := await self._language.check(program, final=final):
-            reopen, dead = _bytes_to(program, fault.start), _bytes_to(program, fault.end)
-            dead = len(text) + 1 if final and fault.end >= len(program) else dead
-            blamed = fault.doubt and _bytes_to(program, fault.doubt)
-            violation = Violation("", "language", fault.message)
-            outcome.failures.append(Failure(violation, reopen, dead, doubt=blamed))
+        if violation := await self._language.check(program, final=final):
+            could_go_on = final and violation.end >= len(program)  # Only its ending there fails.
+            in_bytes = replace(
+                violation,
+                start=_bytes_to(program, violation.start),
+                end=len(text) + 1 if could_go_on else _bytes_to(program, violation.end),
+                blamed=violation.blamed and _bytes_to(program, violation.blamed),
+            )
+            outcome.failures.append(in_bytes)
         return outcome
 
 
@@ -75,13 +79,14 @@ class EmbeddedReview:
         whole, data = Outcome(), []
         for index, (plan, start, end, own_text) in enumerate(self._find(text)):
             if plan is None:
-                violation = Violation("", "schema", "It is not a whole call to one of the tools.")
-                whole.failures.append(Failure(violation, 0, len(text) + 1, document=index))
+                message = "It is not a whole call to one of the tools."
+                violation = Violation("", "schema", message, 0, len(text) + 1, document=index)
+                whole.failures.append(violation)
                 continue
             part = await JsonReview(plan, self._sources, start)(own_text or text[:end], final=True)
             if own_text is not None:  # Its offsets mean nothing in the text.
-                failures = part.failures or [Failure(v, 0, 0) for v in part.dropped]
-                failures = [replace(failure, reopen=0, dead=len(text) + 1) for failure in failures]
+                failures = part.failures or part.dropped
+                failures = [replace(failure, start=0, end=len(text) + 1) for failure in failures]
                 part = replace(
                     part, failures=failures, dropped=[], dropped_items=0, removed=[], evidence={}
                 )

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from gadserve.checks.amounts import number_in
-from gadserve.checks.base import Check, Finding, Place, Sources, shown
+from gadserve.checks.base import Check, CheckResult, Place, Sources, shown
 from gadserve.checks.paths import Path
 from gadserve.constraint.json.document import Value
 
@@ -35,7 +35,7 @@ class Sum(Check):
                 return f"the schema has no number at {path.source}"
         return place.lacks(*_NUMERIC)
 
-    def find(self, value: Value, sources: Sources) -> Finding:
+    def find(self, value: Value, sources: Sources) -> CheckResult:
         terms = [
             (sign, term)
             for sign, path in zip((1, -1), self._paths, strict=False)
@@ -46,9 +46,9 @@ class Sum(Check):
         evidence = [value, *(term for _, term in terms)]
         numbers = {term: n for term in evidence if (n := number_in(term.data)) is not None}
         if strays := [term.data for term in evidence if term not in numbers]:
-            return Finding(f"{shown(strays[0])} is not a number.")
+            return CheckResult(f"{shown(strays[0])} is not a number.")
         with localcontext(_EXACT):
             total = sum((sign * numbers[term] for sign, term in terms), Decimal(0))
             holds = abs(total - numbers[value]) <= self._tolerance
         fault = f"It is {shown(value.data)}, but the amounts add up to {shown(total)}."
-        return Finding(None if holds else fault, evidence=evidence)
+        return CheckResult(None if holds else fault, evidence=evidence)

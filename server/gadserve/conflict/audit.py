@@ -57,13 +57,13 @@ class Audit:
         for value, demands in self._closed(root, Demands.at(plan)):
             spans = suspects.windows(value, demands, text)
             own = list(dict.fromkeys(node for span in spans for node in within(nodes, *span)))
-            doubted = suspects.suspects(own, greedy)
-            if not doubted or _names_a_passage(value, plan):
+            suspect_tokens = suspects.suspects(own, greedy)
+            if not suspect_tokens or _names_a_passage(value, plan):
                 continue
             if not await arbiter.may_conflict(demands):
                 continue
             signs = is_number(value.data) and not self._begins(value, b"-")
-            meant = await self.prober.value(value, doubted, own[-1], signs)
+            meant = await self.prober.value(value, suspect_tokens, own[-1], signs)
             if meant is None or meant.data == value.data:
                 continue
             blocked = sum(node.step.passed for node in own) < tuning.FORCED_QUOTE

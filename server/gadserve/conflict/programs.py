@@ -7,13 +7,14 @@ from gadserve.conflict.probe import MOST_PROBES, Prober
 from gadserve.conflict.suspects import is_lossy
 from gadserve.languages import Language
 from gadserve.search.tree import Node
+from gadserve.violations import Violation
 
 
 class Broken(NamedTuple):
     """A program that fails its check, as far as it was written."""
 
     text: str
-    message: str
+    violation: Violation
 
 
 async def first_meant(prober: Prober, language: Language) -> Broken | None:
@@ -26,10 +27,10 @@ async def first_meant(prober: Prober, language: Language) -> Broken | None:
         if not (text := await prober.text(node)):
             continue
         program = text.decode(errors="replace")
-        fault = await language.check(program, final=True)
-        # A fault further on is one that the probe made, and the draw never came to.
-        if fault and len(program[: fault.start].encode()) <= node.offset:
-            return Broken(program, fault.message)
+        violation = await language.check(program, final=True)
+        # A violation further on is one that the probe made, and the draw never came to.
+        if violation and len(program[: violation.start].encode()) <= node.offset:
+            return Broken(program, violation)
     return None
 
 

@@ -149,12 +149,12 @@ class Masker:
         vocabulary, firsts = self.vocabulary, np.zeros(256, np.bool_)
         firsts[list(state.next_bytes())] = True
         if firsts[ord(" ")] and any(self.slots[slot].free for slot in state.slots):
-            doubtful = np.flatnonzero(allowed & vocabulary.has_syntax)  # Plain text is all right.
+            undecided = np.flatnonzero(allowed & vocabulary.has_syntax)  # Plain text is all right.
         else:
-            doubtful = np.flatnonzero(allowed)
-        allowed[doubtful] = False
-        doubtful = doubtful[firsts[vocabulary.first_byte[doubtful]]]
-        in_order = doubtful[np.argsort(vocabulary.rank[doubtful])].tolist()
+            undecided = np.flatnonzero(allowed)
+        allowed[undecided] = False
+        undecided = undecided[firsts[vocabulary.first_byte[undecided]]]
+        in_order = undecided[np.argsort(vocabulary.rank[undecided])].tolist()
         allowed[_followed(state, in_order, vocabulary.tokens)] = True
         allowed[list(vocabulary.stops)] = state.distance == 0
 

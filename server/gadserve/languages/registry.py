@@ -90,5 +90,5 @@ def _refuse_unreadable(ddl: str) -> None:
     if len(ddl.encode(errors="replace")) > DDL_BYTES:
         message = f"The DDL is over {DDL_BYTES:,} bytes. Send only the tables that matter."
         raise LimitExceeded(message, param="language")
-    if fault := unreadable(ddl, DDL_BYTES):
-        raise InvalidConstraint(f"The DDL cannot be read. {fault.message}", param="language")
+    if violation := unreadable(ddl, DDL_BYTES):
+        raise InvalidConstraint(f"The DDL cannot be read. {violation.message}", param="language")

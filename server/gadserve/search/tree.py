@@ -20,7 +20,7 @@ from gadserve.rollout.masses import combining
 from gadserve.rollout.messages import Context, Ending, Step
 
 _ROOT = Step(-1, 0.0, 0.0, 0.0, 0.0, 0, cut=True)
-_offset = attrgetter("offset")
+offset_of = attrgetter("offset")
 
 
 class Node:
@@ -78,8 +78,8 @@ class Node:
 
 def within(nodes: list[Node], start: int, end: int) -> list[Node]:
     """Return the tokens of a text that overlap a range of its bytes."""
-    first = bisect_right(nodes, start, key=_offset)
-    return nodes[first : bisect_left(nodes, end, key=_offset) + 1]
+    first = bisect_right(nodes, start, key=offset_of)
+    return nodes[first : bisect_left(nodes, end, key=offset_of) + 1]
 
 
 class Landing(NamedTuple):

@@ -9,19 +9,26 @@ import psycopg
 
 from gadserve.config import Database
 from gadserve.errors import InvalidConstraint
-from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
+from gadserve.languages.base import SQL_CHARACTERS, unreadable
 from gadserve.languages.postgresql.ddl import Catalogue
 from gadserve.languages.postgresql.names import SYSTEM_COLUMNS
 from gadserve.languages.postgresql.syntax import Rejected, parse_query
 from gadserve.languages.sql.grammar import Names, sql_grammar
 from gadserve.languages.sql.repairs import is_plausible_repair
-from gadserve.languages.sql.scopes import column_fault, hopeless
+from gadserve.languages.sql.scopes import column_violation, hopeless
 from gadserve.tables.base import reaching
 from gadserve.tables.postgresql import OPTIONS, Connection, conninfo, read_only
+from gadserve.violations import Violation
 
 _PREPARE = "PREPARE candidate AS "
 _OUT_OF_SCOPE = re.compile(r"column .* (does not exist|is ambiguous)")
-_QUERY_FAULTS = ("0A", "22", "3F", "42", "54")  # SQLSTATE classes. Any other is the server's fault.
+_QUERY_FAULTS = (
+    "0A",
+    "22",
+    "3F",
+    "42",
+    "54",
+)  # SQLSTATE classes. Any other is the server's violation.
 _RELATIONS = """
 SELECT nspname, relname, array_agg(attname::text ORDER BY attnum), format(
   'CREATE TABLE %s (%s);', c.oid::regclass,
@@ -49,37 +56,37 @@ class Postgresql:
         self.relaxed_ebnf = sql_grammar("postgresql", None)
         self._names, self._judge = names, judge
 
-    async def check(self, text: str, *, final: bool) -> Fault | None:
-        if fault := unreadable(text, SQL_CHARACTERS):
-            return fault
+    async def check(self, text: str, *, final: bool) -> Violation | None:
+        if violation := unreadable(text, SQL_CHARACTERS):
+            return violation
         if not final:  # Only DDL tells of names early: the operator's server is asked at the end.
             if not isinstance(self._judge, Catalogue):
                 return None
             return await asyncio.to_thread(hopeless, self._check_offline, text, "postgresql")
-        if fault := await asyncio.to_thread(self._check_offline, text):
-            return fault
+        if violation := await asyncio.to_thread(self._check_offline, text):
+            return violation
         return await _prepare(self._judge, text) if isinstance(self._judge, Database) else None
 
-    def doubt(self, text: str) -> int | None:
+    def suspect_name(self, text: str) -> int | None:
         return self._names.stray(text, "postgresql") if self._names else None
 
     def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
         return not self._names or is_plausible_repair(repair, meant, prompt, "postgresql")
 
-    def _check_offline(self, text: str) -> Fault | None:
+    def _check_offline(self, text: str) -> Violation | None:
         try:
             query = parse_query(text)
             if isinstance(self._judge, Catalogue):
                 self._judge.resolve(query, text)
         except Rejected as rejection:
-            return _fault(str(rejection), text, rejection.start)
+            return _violation(str(rejection), text, rejection.start)
         return None
 
 
-def _fault(message: str, text: str, start: int) -> Fault:
+def _violation(message: str, text: str, start: int) -> Violation:
     if start and _OUT_OF_SCOPE.fullmatch(message):
-        return column_fault(message, text, "postgresql", start, start)
-    return Fault(message, start, len(text))
+        return column_violation(message, text, "postgresql", start, start)
+    return Violation.of_program(message, start, len(text))
 
 
 async def open_postgresql(ddl: str | None, database: Database | None) -> Postgresql:
@@ -112,7 +119,7 @@ async def _session(database: Database) -> AsyncIterator[Connection]:
         yield connection
 
 
-async def _prepare(database: Database, text: str) -> Fault | None:
+async def _prepare(database: Database, text: str) -> Violation | None:
     """PREPARE resolves names and types. It neither plans nor runs, so calls no function."""
     async with _session(database) as connection:
         try:
@@ -122,6 +129,6 @@ async def _prepare(database: Database, text: str) -> Fault | None:
             if not (error.sqlstate or "").startswith(_QUERY_FAULTS):
                 raise
             start = int(error.diag.statement_position or 0) - 1 - len(_PREPARE)
-            return _fault(error.diag.message_primary or "rejected", text, max(0, start))
+            return _violation(error.diag.message_primary or "rejected", text, max(0, start))
         await connection.execute("DEALLOCATE candidate")
     return None

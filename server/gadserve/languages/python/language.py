@@ -12,7 +12,8 @@ from typing import Any
 from pyflakes import checker, messages
 
 from gadserve.languages import notation
-from gadserve.languages.base import PYTHON_CHARACTERS, Fault, unreadable
+from gadserve.languages.base import PYTHON_CHARACTERS, unreadable
+from gadserve.violations import Violation
 
 _FILE = "<generated>"
 _UNFINISHED: int = codeop.PyCF_ALLOW_INCOMPLETE_INPUT | codeop.PyCF_DONT_IMPLY_DEDENT  # type: ignore[attr-defined]
@@ -29,33 +30,33 @@ class Python:
         self.ebnf = self.relaxed_ebnf = notation.write(notation.read("python", any_case=False))
         self.ddl: str | None = None
 
-    async def check(self, text: str, *, final: bool) -> Fault | None:
+    async def check(self, text: str, *, final: bool) -> Violation | None:
         return unreadable(text, PYTHON_CHARACTERS) or await asyncio.to_thread(_check, text, final)
 
-    def doubt(self, text: str) -> int | None:
+    def suspect_name(self, text: str) -> int | None:
         return None  # The mask knows no names, so none leads it astray.
 
     def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
         return True  # A program fails at its first bad line, which says too little of the rest.
 
 
-def _check(text: str, final: bool) -> Fault | None:
+def _check(text: str, final: bool) -> Violation | None:
     if not final:
         text = text[: text.rfind("\n") + 1]
     try:
-        fault = _first_fault(text, final)
-        if fault is None:
+        violation = _first_violation(text, final)
+        if violation is None:
             return None
         # A parser may blame a line that only later lines made wrong.
-        end = text.find("\n", fault.start) + 1
-        if 0 < end < len(text) and _first_fault(text[:end], final=False):
-            return replace(fault, end=end)
-        return fault
+        end = text.find("\n", violation.start) + 1
+        if 0 < end < len(text) and _first_violation(text[:end], final=False):
+            return replace(violation, end=end)
+        return violation
     except (RecursionError, MemoryError):
-        return Fault("The program is nested too deeply.", 0, len(text))
+        return Violation.of_program("The program is nested too deeply.", 0, len(text))
 
 
-def _first_fault(text: str, final: bool) -> Fault | None:
+def _first_violation(text: str, final: bool) -> Violation | None:
     if not final and text.endswith(("\\\n", "\\\r\n")):
         return None
     try:
@@ -65,22 +66,24 @@ def _first_fault(text: str, final: bool) -> Fault | None:
         compile(text, _FILE, "exec", dont_inherit=True)
     except SyntaxError as error:
         if not final and error.msg.startswith(("incomplete input", "no binding for nonlocal")):
-            return _header_fault(text)
+            return _header_violation(text)
         line = error.lineno or 1
-        return Fault(f"{error.msg} (line {line})", _offset(text, line, 0), len(text))
+        return Violation.of_program(f"{error.msg} (line {line})", _offset(text, line, 0), len(text))
     if not (undefined := _undefined(tree, final)):
         return None
     line, column, name = min(undefined)
     start = _offset(text, line, column)
-    return Fault(f"undefined name {name!r} (line {line})", start, len(text), start + len(name))
+    return Violation.of_program(
+        f"undefined name {name!r} (line {line})", start, len(text), start + len(name)
+    )
 
 
-def _header_fault(text: str) -> Fault | None:
+def _header_violation(text: str) -> Violation | None:
     """Judge the names in a last line such as `def f(x: List):` before its body is written."""
     if not text.endswith(":\n") or not text[:-1].rpartition("\n")[2].startswith(_HEADERS):
         return None
-    fault = _first_fault(f"{text} pass\n", final=False)
-    return replace(fault, end=len(text)) if fault and fault.doubt else None
+    violation = _first_violation(f"{text} pass\n", final=False)
+    return replace(violation, end=len(text)) if violation and violation.blamed else None
 
 
 class _Names(checker.Checker):  # type: ignore[misc]

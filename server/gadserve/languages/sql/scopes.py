@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterator
 from itertools import pairwise
 
-from gadserve.languages.base import Fault
 from gadserve.text.sql import Dialect, Kind, Lexeme, joined_names, scan
+from gadserve.violations import Violation
 
 _AFTER_FROM = {"where", "group", "having", "order", "limit", "union", "intersect", "except", ";"}
 _BEFORE_RESULT = {"select", "distinct", ",", "(", "."}
@@ -32,19 +32,21 @@ def stray_name(text: str, dialect: Dialect, known: Collection[str]) -> int | Non
     return None
 
 
-def column_fault(message: str, text: str, dialect: Dialect, first: int, last: int) -> Fault:
+def column_violation(message: str, text: str, dialect: Dialect, first: int, last: int) -> Violation:
     """Place a column that is not in scope. It stands at `first`, at `last`, or between them."""
     lexemes = joined_names(scan(text, dialect))
     name_end = next((each.end for each in lexemes if each.start <= first < each.end), None)
     closed = _tables_all_named(lexemes, last)
-    return Fault(message, first, min(closed or len(text), len(text)), name_end)
+    return Violation.of_program(message, first, min(closed or len(text), len(text)), name_end)
 
 
-def hopeless(judge: Callable[[str], Fault | None], text: str, dialect: Dialect) -> Fault | None:
-    """Judge an unfinished query with its brackets closed. Keep a fault that no ending can cure."""
+def hopeless(
+    judge: Callable[[str], Violation | None], text: str, dialect: Dialect
+) -> Violation | None:
+    """Judge an unfinished query with its brackets closed. Keep a violation that no ending can cure."""
     signs = [lexeme.text for lexeme in scan(text, dialect)]
-    fault = judge(text + ")" * (signs.count("(") - signs.count(")")))
-    return fault if fault and fault.end < len(text) else None
+    violation = judge(text + ")" * (signs.count("(") - signs.count(")")))
+    return violation if violation and violation.end < len(text) else None
 
 
 def _tables_all_named(lexemes: list[Lexeme], place: int) -> int | None:

@@ -8,14 +8,15 @@ from dataclasses import replace
 
 from gadserve.config import Database
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable
-from gadserve.languages.base import SQL_CHARACTERS, Fault, unreadable
+from gadserve.languages.base import SQL_CHARACTERS, unreadable
 from gadserve.languages.sql.grammar import Names, sql_grammar
 from gadserve.languages.sql.repairs import is_plausible_repair
-from gadserve.languages.sql.scopes import column_fault, hopeless
+from gadserve.languages.sql.scopes import column_violation, hopeless
 from gadserve.languages.sqlite.quotes import with_strict_names
 from gadserve.languages.sqlite.sandbox import build_image, guard_queries, scratch
 from gadserve.tables.sqlite import connect
 from gadserve.text.sql import joined_names, scan
+from gadserve.violations import Violation
 
 _RELATIONS = r"""SELECT name, sql FROM sqlite_master
 WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"""
@@ -34,16 +35,16 @@ class Sqlite:
         self.ebnf = sql_grammar("sqlite", self._names)
         self.relaxed_ebnf = sql_grammar("sqlite", None)
 
-    async def check(self, text: str, *, final: bool) -> Fault | None:
-        if fault := unreadable(text, SQL_CHARACTERS):
-            return fault
+    async def check(self, text: str, *, final: bool) -> Violation | None:
+        if violation := unreadable(text, SQL_CHARACTERS):
+            return violation
         if final:
             return await asyncio.to_thread(self._prepare, text)
         if not self._names:
             return None
         return await asyncio.to_thread(hopeless, self._prepare, text, "sqlite")
 
-    def doubt(self, text: str) -> int | None:
+    def suspect_name(self, text: str) -> int | None:
         return self._names.stray(text, "sqlite") if self._names else None
 
     def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
@@ -76,7 +77,7 @@ class Sqlite:
         virtual = any(sql.startswith("CREATE VIRTUAL") for sql in relations.values())
         return Names({"main"}, relations.keys(), columns | {"rowid", "oid", "_rowid_"}, virtual)
 
-    def _prepare(self, text: str) -> Fault | None:
+    def _prepare(self, text: str) -> Violation | None:
         strict = with_strict_names(text, self._names.words if self._names else ())
         try:
             # A view holds exactly one SELECT, and its names are not resolved until it is used.
@@ -87,7 +88,7 @@ class Sqlite:
                     guard_queries(connection)
                     connection.execute(f"EXPLAIN {strict.text}")
         except MemoryError:
-            return Fault("The query is too complex.", 0, len(text))
+            return Violation.of_program("The query is too complex.", 0, len(text))
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF  # Its family.
             if self._database and code not in _QUERY_FAULTS:
@@ -95,11 +96,11 @@ class Sqlite:
             message = str(error).replace("not allowed in views", "not allowed: write the values")
             places = _locate(message, text)
             if places and message.startswith(("no such column", "ambiguous column")):
-                fault = column_fault(message, text, "sqlite", places[0], places[-1])
+                violation = column_violation(message, text, "sqlite", places[0], places[-1])
                 return replace(
-                    fault, end=max(fault.end, *(strict.shown_by.get(p, 0) for p in places))
+                    violation, end=max(violation.end, *(strict.shown_by.get(p, 0) for p in places))
                 )
-            return Fault(message, min(places, default=0), len(text))
+            return Violation.of_program(message, min(places, default=0), len(text))
         return None
 
 
