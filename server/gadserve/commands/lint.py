@@ -97,7 +97,7 @@ async def _test(path: Path, wanted: bool, tasks: list[Task], sandbox: Sandbox) -
             break
         found = result["violations"]
         reason = (
-            f"{found[0].check} at {found[0].path or '/'}: {found[0].message}"
+            f"{found[0]['check']} at {found[0]['path'] or '/'}: {found[0]['message']}"
             if found
             else "it does not fit the grammar"
         )

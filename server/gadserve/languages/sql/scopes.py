@@ -43,7 +43,7 @@ def column_violation(message: str, text: str, dialect: Dialect, first: int, last
 def hopeless(
     judge: Callable[[str], Violation | None], text: str, dialect: Dialect
 ) -> Violation | None:
-    """Judge an unfinished query with its brackets closed. Keep a violation that no ending can cure."""
+    """Judge an unfinished query with its brackets closed. Keep what no ending can cure."""
     signs = [lexeme.text for lexeme in scan(text, dialect)]
     violation = judge(text + ")" * (signs.count("(") - signs.count(")")))
     return violation if violation and violation.end < len(text) else None
