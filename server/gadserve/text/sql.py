@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from sqlglot.dialects.dialect import Dialect as SqlglotDialect
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, Tokenizer, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokens import Tokenizer
 
 Dialect = Literal["sqlite", "postgresql"]
 
