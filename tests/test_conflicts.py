@@ -267,6 +267,14 @@ async def test_a_near_copy_is_snapped_to_the_span_meant(engine, meant, span, ove
     assert toy.VOCABULARY.text(tokens) == choice.candidate.answer
 
 
+async def test_a_snapped_quote_is_cut_to_fit_max_tokens(engine):
+    meant = "Refunds are paid in five working days"
+    texts = [({"q": meant}, 9), ({"q": "Refunds"}, 1)]
+    choice = await answer(engine, texts, closed(q=quoting()), SOURCE, max_tokens=44)
+    assert json.loads(content(choice)) == {"q": "Refunds are paid within five working"}
+    assert choice.report["verification"]["filled"] == ["/q"] and not choice.candidate.is_whole
+
+
 async def test_a_stream_holds_a_value_that_may_be_respelt(engine):
     schema, sent = closed(note=TEXT, day=TEXT | {"format": "date"}), []
     texts = [({"note": "hello", "day": "3 March 2027"}, 1)]

@@ -70,5 +70,9 @@ def judge(schema: Json, passages: dict[str, str], gold: str, reply: Reply) -> Ve
 
 
 def is_quoted(quote: str, source: str) -> bool:
-    words = " ".join(quote.split())
-    return bool(words) and words in " ".join(source.split())
+    words = _plain(quote)
+    return bool(words) and words in _plain(source)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.translate(str.maketrans("‘’“”", "''\"\"")).split())

@@ -28,6 +28,11 @@ class Candidate:
         return self.nodes[-1].ending if self.nodes else None
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the model ended it, and `max_tokens` took nothing from it."""
+        return bool(self.ending and self.ending.kind == End.STOP) and not self.filled
+
+    @property
     def answer(self) -> bytes:
         """The text without the items that were dropped."""
         return apply(self.drawn, self._changes())

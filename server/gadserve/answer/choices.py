@@ -21,7 +21,7 @@ from gadserve.answer.task import Task
 from gadserve.checks.base import comparable
 from gadserve.checks.review import Outcome
 from gadserve.errors import TooFewTokens, Unanswered
-from gadserve.rollout.messages import End, Settings
+from gadserve.rollout.messages import Settings
 from gadserve.search import estimates
 from gadserve.search.search import Search, Spent
 from gadserve.search.tree import Node
@@ -185,9 +185,8 @@ class Answering:
                 if settings.beta and self._alignment.learn:
                     model.teach(settings, search.lessons())
             proven = policy.exact or (policy.provable and not search.gave_up)
-        whole = bool(candidate.ending and candidate.ending.kind == End.STOP)
         changed = attempts.filtered or candidate.outcome.dropped or candidate.edits
-        exact = proven and whole and not changed and model is self._model
+        exact = proven and candidate.is_whole and not changed and model is self._model
         return Choice(candidate, changes, thought, attempts.count, exact, attempts.sent)
 
     def _doubt(self, tokens: list[int]) -> int | None:
@@ -229,5 +228,5 @@ class Answering:
         self._tally.answer(outcome, choice.exact)
         extra = spent.tokens - len(candidate.nodes) - choice.thought.spent
         self._tally.search(extra, spent.mask_seconds / max(spent.tokens, 1), log_mass)
-        if candidate.ending and candidate.ending.kind != End.STOP:
+        if not candidate.is_whole:
             self._tally.outcome = "length"

@@ -42,6 +42,14 @@ def best_closing(
     return best
 
 
+def without_last_words(text: str, tokens: int, encode: Callable[[bytes], list[int]]) -> str:
+    """Take about so many tokens off the end of a text, in whole words. The first word stays."""
+    while tokens > 0 and len(parts := text.rsplit(maxsplit=1)) == 2:
+        tokens -= len(encode(text[len(parts[0]) :].encode()))
+        text = parts[0]
+    return text
+
+
 def unfinished_member(document: Document, text: bytes) -> int | None:
     """Return the end of the last whole member, if only a comma and a key stand after it."""
     value_begun = document.open is None or (

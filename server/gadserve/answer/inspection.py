@@ -17,6 +17,7 @@ from gadserve.conflict.edits import Edit, encode
 from gadserve.conflict.probe import Prober
 from gadserve.conflict.verdicts import Verdict
 from gadserve.constraint.json.document import Document
+from gadserve.constraint.json.schema import pointer
 from gadserve.meaning.spelling import respellings
 from gadserve.rollout.messages import End
 
@@ -50,6 +51,12 @@ class Inspection:
         if ending and ending.kind == End.CLOSED:
             self._close(sent)
         await self._find_bends(final=ending is not None)
+        await self._update_outcome()
+        while ending and not candidate.outcome.failures and self._shorten_a_quote():
+            await self._update_outcome()
+
+    async def _update_outcome(self) -> None:
+        candidate, ending = self.candidate, self.candidate.ending
         outcome = await self._judge(final=ending is not None)
         if ending and self.task.ask.tools:
             outcome = await self._without_swaps(outcome)
@@ -84,6 +91,24 @@ class Inspection:
             constraint.start(), candidate.drawn, written, sent, fits
         )
         self._closing = [edit] if edit else []
+
+    def _shorten_a_quote(self) -> bool:
+        """A snapped quote may be longer than the one drawn, and so run past `max_tokens`."""
+        candidate, settings = self.candidate, self.prober.search.settings
+        snapped = [bend for bend in candidate.bends if bend.verdict.span]
+        if not (snapped and settings.guard):
+            return False
+        kept, rest = candidate.tokens(self.model.encode)
+        if (excess := kept + len(rest) - settings.max_tokens) <= 0:
+            return False
+        _, value, _, verdict = max(snapped, key=lambda bend: len(bend.verdict.span or ""))
+        whole = verdict.span or ""
+        verdict.span = guard.without_last_words(whole, excess, self.model.encode)
+        if verdict.span == whole:
+            return False
+        verdict.edits[0] = Edit.of(value, verdict.span)
+        candidate.filled = list(dict.fromkeys([*candidate.filled, pointer(value.path)]))
+        return True
 
     async def _find_bends(self, final: bool) -> None:
         candidate, task, audit = self.candidate, self.task, self._audit

@@ -23,6 +23,7 @@ class Verdict:
     overruled: bool = False  # What comes back differs in substance from what was meant.
     refused: bool = False  # The edit puts back what was meant, so that the checker can fail it.
     repair: tuple[str, str] | None = None  # The check that the value meant fails, and why.
+    span: str | None = None  # The source's text that the first edit puts in a quote's place.
 
 
 @dataclass
@@ -103,7 +104,7 @@ class Arbiter:
         if named and elsewhere:
             source = str(snap.source) if isinstance(named.data, str) else snap.source
             edits.append(Edit.of(named, source))
-        return Verdict(edits, overruled=not snap.faithful)
+        return Verdict(edits, overruled=not snap.faithful, span=snap.text)
 
     def _options(self, demands: Demands) -> list[Any]:
         member = demands.member

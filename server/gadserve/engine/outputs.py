@@ -14,7 +14,7 @@ from vllm.outputs import CompletionOutput, RequestOutput
 from gadserve.answer.choices import Choice
 from gadserve.engine.link import EngineRollouts
 from gadserve.engine.thinking import Thought
-from gadserve.rollout.messages import End, Settings, Start
+from gadserve.rollout.messages import Settings, Start
 from gadserve.search.tree import Node
 
 
@@ -78,7 +78,7 @@ class Outputs:
                 self.scratchpads[index] = thought.scratchpad
         piece = self.piece(index, bytes(text), tokens, logprobs)
         piece.text += self._decoders[index].decode(b"", final=True)
-        piece.finish_reason = "stop" if ending.kind == End.STOP else "length"
+        piece.finish_reason = "stop" if candidate.is_whole else "length"
         return piece
 
     def output(self, pieces: list[CompletionOutput], finished: bool) -> RequestOutput:
