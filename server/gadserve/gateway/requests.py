@@ -112,7 +112,8 @@ class Gateway:
         return Call(ask, streams, lambda text: self._parse(request, text)[1] or "", request)
 
     def _tools(self, request: Any, given: StructuredOutputsParams | None) -> Tools:
-        functions = [getattr(tool, "function", tool) for tool in get_function_tools(request.tools)]
+        shown: list[Any] = get_function_tools(request.tools)
+        functions = [getattr(tool, "function", tool) for tool in shown]
         parameters = {each.name: each.parameters or _NO_PARAMETERS for each in functions}
         only_functions = all(get_function_tools([tool]) for tool in request.tools)
         kind, source = source_of(given)
