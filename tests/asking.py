@@ -10,9 +10,10 @@ from tests.toy import closed
 
 streaming = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 TEAM = "zx-417"  # No model would write this unless `context` reached the server.
-TEAMS = {"context": {"teams": [TEAM]}}
+MASK = {"alignment": {"mode": "mask"}, "temperature": 0}  # Quick, and the same on every run.
+TEAMS = {"context": {"teams": [TEAM]}, **MASK}
 TICKET = closed(team={"type": "string", "x-check": {"in": "teams", "enforce": "steer"}})
-NEVER = closed(ok={"const": True, "x-check": {"rule": "false"}})
+NEVER = {"const": 1, "x-check": {"rule": "false"}}
 
 
 def user(text):

@@ -39,6 +39,7 @@ def test_openai_chat(server, stream):
         with server.openai.chat.completions.stream(**given) as events:
             last = [event.chunk for event in events if event.type == "chunk"][-1]
             reply = events.get_final_completion()
+        assert reply.choices[0].message.verification == last.choices[0].verification
     else:
         last = reply = server.openai.chat.completions.parse(**given)
     assert reply.choices[0].message.parsed == Ticket(team=TEAM)

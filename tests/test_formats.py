@@ -10,7 +10,7 @@ from gadserve.answer.task import Ask, Task, Tools
 from gadserve.constraint.spec import Spec
 from gadserve.gateway import custom_tools
 
-from tests.asking import events_of, respond, streaming, user
+from tests.asking import MASK, events_of, respond, streaming, user
 from tests.toy import closed
 
 REMOVE = "Use remove_file to remove the file old.txt."
@@ -46,7 +46,7 @@ def call_custom(server, stream, tool):
         tools=[tool],
         tool_choice={"type": "custom", "name": "calc"},
         max_output_tokens=64,
-        temperature=0,
+        extra_body=MASK,
     )
 
 
@@ -58,7 +58,7 @@ def test_chat_calls_only_an_allowed_tool(server, stream):
         tools=chat_tools(),
         tool_choice=chat_choice("required", "show_file"),
         parallel_tool_calls=False,
-        temperature=0,
+        extra_body=MASK,
         max_tokens=60,
         stream=stream,
     )
@@ -78,7 +78,7 @@ def test_responses_call_only_an_allowed_tool(server, stream):
         tools=[{"type": "function", **each} for each in FILES],
         tool_choice={"type": "allowed_tools", "mode": "required", "tools": only},
         parallel_tool_calls=False,
-        temperature=0,
+        extra_body=MASK,
         max_output_tokens=60,
     )
     assert [(item.type, item.name) for item in response.output] == [("function_call", "show_file")]
@@ -143,7 +143,7 @@ def test_a_custom_tools_input_fits_its_grammar(server, stream, syntax, definitio
 
 def test_a_custom_tools_input_is_streamed_as_such(server):
     body = {"input": "Go.", "tools": [custom("regex", "ab")], "tool_choice": "required"}
-    body |= {"parallel_tool_calls": False, "stream": True, "max_output_tokens": 40}
+    body |= {"parallel_tool_calls": False, "stream": True, "max_output_tokens": 50, **MASK}
     events = events_of(server.http.post("/v1/responses", json=body))
     deltas = (e["delta"] for e in events if e["type"] == "response.custom_tool_call_input.delta")
     assert "".join(deltas) == "ab"

@@ -11,6 +11,7 @@ from gadserve.gateway import prefills
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
 from tests.asking import (
+    MASK,
     TEAM,
     TEAMS,
     TICKET,
@@ -68,13 +69,11 @@ def test_a_value_that_the_prefill_begins_is_steered_and_checked_whole(server, st
     assert json.loads('{"team": "zx' + reply.text) == {"team": TEAM}
 
 
-def test_checks_read_the_prefill(server):
-    rule = {"enum": [4, 5], "x-check": {"rule": "self == size(parent.city)"}}
-    schema = closed(city={"type": "string"}, platform=rule)
-    prefill = '{"city": "Gent", "platform":'
-    assert (
-        json.loads(prefill + content(continued(server, prefill, **shaped(schema))))["platform"] == 4
-    )
+@pytest.mark.parametrize(("city", "status"), [("Ghent", 200), ("Gent", 422)])
+def test_checks_read_the_prefill(server, city, status):
+    platform = {"const": 5, "x-check": {"rule": "self == size(parent.city)"}}
+    body = shaped(closed(city={"type": "string"}, platform=platform)) | {"retries": 0}
+    assert continued(server, BEGUN.replace("Ghent", city), **body).status_code == status
 
 
 def test_the_guard_closes_behind_the_prefill(server):
@@ -96,7 +95,15 @@ def test_an_item_of_the_prefill_is_not_dropped_in_silence(server):
 @streaming
 def test_echo_gives_the_whole_document_for_each_choice(server, stream):
     response = continued(
-        server, BEGUN, echo=True, n=2, logprobs=True, stream=stream, **shaped(STOP)
+        server,
+        BEGUN,
+        echo=True,
+        n=2,
+        temperature=0.1,
+        seed=1,
+        logprobs=True,
+        stream=stream,
+        **shaped(STOP),
     )
     choices = [
         c for e in (events_of(response) if stream else [response.json()]) for c in e["choices"]
@@ -121,8 +128,8 @@ def test_the_content_is_what_is_left(server, prefill, body, rest):
 def test_a_program_is_continued(server):
     language = {"name": "sqlite", "ddl": "CREATE TABLE trains (platform INT);"}
     prefill = "SELECT platform FROM"
-    rest = content(continued(server, prefill, language=language, max_tokens=30, stop=[";", "\n"]))
-    assert rest.startswith(" trains")
+    body = {"language": language, "max_tokens": 2, "on_length": "close", **MASK}
+    assert content(continued(server, prefill, **body)).startswith(" trains")
     assert continued(server, "Sure, here", language=language).status_code == 400
 
 

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import anthropic
-import openai
 import psutil
 import pytest
 
 from tests.asking import (
     APIS,
+    MASK,
     NEVER,
     TEAM,
     TEAMS,
@@ -28,7 +28,6 @@ from tests.asking import (
 from tests.toy import closed
 
 WHO = [user("Which team?")]
-REFUSED = (openai.APIError, anthropic.APIStatusError)
 
 
 def messages_body(server, schema, **fields):
@@ -48,15 +47,15 @@ def refund(check, *orders):
 @every_api
 @streaming
 def test_our_fields_go_in_and_our_objects_come_out(server, ask, stream):
-    reply = ask(server, stream, WHO, TICKET, alignment={"mode": "exact"}, **TEAMS)
+    reply = ask(server, stream, WHO, TICKET, **TEAMS)
     assert json.loads(reply.text) == {"team": TEAM}
-    assert (reply.verification["attempts"], reply.alignment["exact"]) == (1, True)
+    assert (reply.verification["attempts"], reply.alignment["exact"]) == (1, False)
 
 
 @streaming
 def test_messages_honours_describe_and_scratchpad(server, stream):
     def create(**extra):
-        given = messages_body(server, closed(a={"const": 1}), extra_body=extra)
+        given = messages_body(server, {"const": 1}, extra_body=extra)
         if not stream:
             return claude(server).messages.create(**given)
         with claude(server).messages.stream(**given) as events:
@@ -73,6 +72,7 @@ def test_messages_honours_describe_and_scratchpad(server, stream):
     [
         (TICKET, {}, "invalid_constraint", "context"),
         (NEVER, {"retries": 99}, "limit_exceeded", "retries"),
+        (NEVER, {"alignment": {"mode": "best"}}, "invalid_request", "alignment.mode"),
         (None, {"output_format": {"type": "json_schema"}}, "invalid_request", "output_format"),
     ],
 )
@@ -89,6 +89,7 @@ def test_messages_keeps_a_422_which_the_sdk_does_not_retry(server, stream):
     tool = {"name": "refund", "input_schema": refund({"lookup": "orders"}, 1043)["refund"]}
     given = {"model": server.model, "max_tokens": 60, "messages": [user("Refund it.")]}
     given |= {"tools": [tool], "tool_choice": {"type": "tool", "name": "refund"}}
+    given["extra_body"] = MASK
     before, seen = server.metric("gad_requests_total", outcome="checks_failed"), []
     with pytest.raises(anthropic.APIStatusError) as caught:
         seen.extend(claude(server, max_retries=2).messages.create(**given, stream=stream))
@@ -102,7 +103,7 @@ def test_messages_keeps_a_422_which_the_sdk_does_not_retry(server, stream):
 
 def test_messages_keeps_a_503(server):
     with pytest.raises(anthropic.APIStatusError) as caught:
-        ask_messages(server, False, WHO, tools=refund({"lookup": "gone"}, 1042))
+        ask_messages(server, False, WHO, tools=refund({"lookup": "gone"}, 1042), **MASK)
     assert (caught.value.status_code, caught.value.body["error"]["code"]) == (503, "unavailable")
 
 
@@ -118,28 +119,24 @@ def test_messages_with_no_constraint_are_vllms_own(server, stream):
 @streaming
 def test_a_model_that_is_told_of_a_bad_call_goes_on(server, ask, stream):
     # An argument is never drawn again, so only a new turn can bring another.
-    tools = {"refund": closed(order={"type": "string", "x-check": {"rule": "self != 'A'"}})}
-    asked = [user("Refund order A.")]
-    reply = ask(server, stream, asked, tools=tools, on_bad_call="tell")
-    ((name, arguments),) = reply.calls
-    assert name == "refund"
-    assert arguments["order"] != "A"
-    repair = reply.verification["repairs"][0]
-    assert (repair["path"], repair["check"], repair["was"]) == ("/order", "rule", "A")
-    assert reply.verification["attempts"] > 1
+    tools = {"refund": closed(order={"type": "boolean", "x-check": {"rule": "self == false"}})}
+    reply = ask(server, stream, [user("Refund it.")], tools=tools, on_bad_call="tell", **MASK)
+    assert reply.calls == [("refund", {"order": False})]
+    (repair,) = reply.verification["repairs"]
+    assert (repair["path"], repair["check"], repair["was"]) == ("/order", "rule", True)
+    assert reply.verification["attempts"] == 2
 
 
-@every_api
-def test_telling_ends_with_the_retries(server, ask):
+def test_telling_ends_with_the_retries(server):
     tools = refund({"lookup": "orders"}, 1043)
-    with pytest.raises(REFUSED, match="in 2 attempt"):
-        ask(server, False, WHO, tools=tools, on_bad_call="tell", retries=1)
+    with pytest.raises(anthropic.UnprocessableEntityError, match="in 2 attempt"):
+        ask_messages(server, False, WHO, tools=tools, on_bad_call="tell", retries=1, **MASK)
 
 
 def test_one_failure_in_a_batch_loses_no_other_result(server):
     said = closed(word={"const": "apple", "x-check": {"quote": {"of": "messages.user"}}})
     texts = ("An apple.", "A pear.", "word " * 3000, [{"type": "text", "text": "One apple."}])
-    body = {"messages": [[user(text)] for text in texts], "max_tokens": 30, "retries": 0}
+    body = {"messages": [[user(text)] for text in texts], "max_tokens": 30, "retries": 0, **MASK}
     reply = server.http.post("/v1/chat/completions/batch", json=body | shaped(said)).json()
     first, pear, long, last = reply["choices"]
     assert [choice["index"] for choice in reply["choices"]] == [0, 1, 2, 3]
@@ -172,7 +169,8 @@ def test_invocations_are_checked(server, asked):
 @streaming
 def test_a_rendered_request_is_checked_where_its_tokens_are_generated(server, stream):
     def generate(schema, **ours):
-        asked = {"messages": WHO, "max_tokens": 30, "stream": stream, **shaped(schema)}
+        asked = {"messages": WHO, "max_tokens": 30, "stream": stream, "temperature": 0}
+        asked |= shaped(schema)
         rendered = server.http.post("/v1/chat/completions/render", json=asked).json()
         response = server.http.post("/inference/v1/generate", json=rendered | ours)
         is_stream = stream and response.status_code == 200
@@ -207,7 +205,7 @@ TOKENS = {"token_ids": [1, 2], "sampling_params": {"structured_outputs": {"regex
         ("/inference/v1/generate", TOKENS, "scratchpad", 5),
         ("/inference/v1/generate", TOKENS, "describe", True),
         ("/inference/v1/generate", TOKENS, "response_format", {"type": "json_object"}),
-        ("/generative_scoring", {"query": "a", "items": ["b"]}, "alignment", {}),
+        ("/generative_scoring", {"query": "a", "items": ["b"]}, "alignment", {"mode": "mask"}),
         ("/v1/systemone", {"state": "a"}, "response_format", {"type": "json_object"}),
     ],
 )

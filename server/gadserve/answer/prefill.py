@@ -59,6 +59,8 @@ async def begin(
 
 def keep(answer: Candidate, prefill: str) -> None:
     """Move the answer's changes behind the prefill, which the caller holds already."""
+    if not prefill:
+        return
     given, text = prefill.encode(), answer.answer
     if not text.startswith(given):
         raise ChecksFailed(

@@ -1,25 +1,34 @@
 """`/v1/chat/completions/batch`: each conversation has its own sources, and fails alone."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
+from pydantic import BaseModel
 from vllm.entrypoints.openai.chat_completion.protocol import (
     ChatCompletionResponse,
     ChatCompletionResponseChoice,
     ChatMessage,
 )
 from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
-from vllm.exceptions import VLLMClientError
 
+from gadserve.engine.hooks import around
 from gadserve.errors import ApiError
 from gadserve.gateway import bodies, replies
 from gadserve.gateway.requests import Gateway
 
+logger = logging.getLogger("vllm.gadserve")
+
 _NO_TOOLS = "cannot be used on the batch route, which has no tools. Use /v1/chat/completions."
 
 
-async def create(
+def attach(gateway: Gateway, server: Any) -> None:
+    around(server, "create_batch_chat_completion", partial(_create, gateway))
+
+
+async def _create(
     gateway: Gateway, stock: Callable[..., Awaitable[Any]], request: Any, raw_request: Any = None
 ) -> Any:
     extra = request.model_extra or {}
@@ -28,14 +37,13 @@ async def create(
     bodies.refuse(extra, ("tools", "on_bad_call"), _NO_TOOLS)
     if not _is_ours(request):
         return await gateway.handle(replies.chat, stock, request, raw_request)
-    if extra.get("stream"):
-        bodies.refuse(extra, ["stream"], "cannot be used on the batch route. Remove it.")
+    bodies.refuse(extra, ["stream"], "cannot be used on the batch route. Remove it.")
 
     async def answer(messages: list[Any]) -> Any:
         alone = request.model_copy(update={"messages": [messages]})
         try:
             return await gateway.handle(replies.chat, stock, alone, raw_request)
-        except (ApiError, VLLMClientError) as error:
+        except Exception as error:
             return error
 
     tasks = [asyncio.create_task(answer(messages)) for messages in request.messages]
@@ -70,11 +78,19 @@ def _joined(results: list[Any]) -> Any:
 def _choice(index: int, result: Any) -> Any:
     if isinstance(result, ChatCompletionResponse):
         return result.choices[0].model_copy(update={"index": index})
-    if isinstance(result, VLLMClientError):
-        result = create_error_response(result)
-    body = result.body() if isinstance(result, ApiError) else result.model_dump()
+    body = _error_body(result)
     nothing = ChatMessage(role="assistant", content=None)
     return ChatCompletionResponseChoice(index=index, message=nothing, finish_reason="error", **body)
+
+
+def _error_body(failure: Any) -> Any:
+    """`failure` is an exception, or vLLM's response for one."""
+    if isinstance(failure, ApiError):
+        return failure.body()
+    response = create_error_response(failure) if isinstance(failure, Exception) else failure
+    if response.error.code == 500 and response is not failure:
+        logger.error("A conversation of a batch failed.", exc_info=failure)
+    return response.model_dump()
 
 
 def _add_usage(total: Any, other: Any) -> None:
@@ -82,5 +98,5 @@ def _add_usage(total: Any, other: Any) -> None:
         own = getattr(total, name)
         if isinstance(own, int) and isinstance(amount, int):
             setattr(total, name, own + amount)
-        elif hasattr(own, "model_fields_set") and amount is not None:
+        elif isinstance(own, BaseModel) and isinstance(amount, BaseModel):
             _add_usage(own, amount)

@@ -13,7 +13,7 @@ OUR_FIELDS = (
     *(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar", "whitespace_pattern")),
     "structural_tag",
 )
-OPENAI_CONSTRAINTS = ("response_format", "structured_outputs")
+_CONSTRAINTS = ("response_format", "structured_outputs")
 # The words that a rewrite looks for, or an escape that could spell one of their letters.
 _MARKS = re.compile(rb'"json_object"|"allowed_tools"|"grammar"|\\u00[5-7]')
 
@@ -24,7 +24,7 @@ def may_need_rewriting(raw: bytes) -> bool:
 
 def refuse(body: dict[str, Any], names: Iterable[str], reason: str) -> None:
     for name in names:
-        if body.get(name) is not None:
+        if body.get(name):
             raise ApiError(f"{name} {reason}", param=name)
 
 
@@ -52,7 +52,7 @@ def _schema_beside(form: Any, param: str) -> dict[str, Any] | None:
 
 def narrow_tools(body: dict[str, Any]) -> None:
     """vLLM's chat request has no `allowed_tools`."""
-    choice = body.get("tool_choice")
+    choice: Any = body.get("tool_choice")
     if allowed_tools.is_asked(choice):
         terms = choice.get("allowed_tools", choice)
         body["tools"], body["tool_choice"] = allowed_tools.narrow(body.get("tools"), terms)
@@ -63,14 +63,13 @@ def refuse_unrendered(body: dict[str, Any]) -> None:
     refuse(body, OUR_FIELDS, "is lost in rendering. Send it to the route that generates.")
     if allowed_tools.is_asked(body.get("tool_choice")):
         refuse(body, ["tool_choice"], "cannot be allowed_tools here. Send those tools alone.")
-    if body.get("continue_final_message") and any(map(body.get, OPENAI_CONSTRAINTS)):
+    if body.get("continue_final_message") and any(map(body.get, _CONSTRAINTS)):
         refuse(body, ["continue_final_message"], "cannot be rendered with a constraint.")
 
 
 def refuse_constraints(body: dict[str, Any]) -> None:
-    refuse(body, (*OUR_FIELDS, *OPENAI_CONSTRAINTS), "has no meaning on a route that scores.")
+    refuse(body, (*OUR_FIELDS, *_CONSTRAINTS), "has no meaning on a route that scores.")
 
 
 def refuse_describe(body: dict[str, Any]) -> None:
-    if body.get("describe"):
-        refuse(body, ["describe"], "adds tokens that this route does not count. Remove it.")
+    refuse(body, ["describe"], "adds tokens that this route does not count. Remove it.")

@@ -41,22 +41,21 @@ async def _render_error(request: Request, error: Exception) -> Response:
 
 def _wrap_servers(gateway: Gateway, state: Any) -> None:
     """Step in where each of vLLM's servers, if it is running, takes a request."""
-    plain = partial(gateway.handle, replies.chat)
-    for name, method, wrapper in (
-        ("openai_serving_chat", "create_chat_completion", plain),
-        ("openai_serving_completion", "create_completion", plain),
-        (
-            "openai_serving_chat_batch",
-            "create_batch_chat_completion",
-            partial(batch.create, gateway),
-        ),
-        ("anthropic_serving_messages", "create_chat_completion", partial(translated.chat, gateway)),
-        ("cohere_serving_chat_v2", "create_chat_completion", partial(translated.chat, gateway)),
-        ("serving_tokens", "serve_tokens", partial(translated.tokens, gateway)),
+    for name, attach in (
+        ("openai_serving_chat", partial(_attach_plain, "create_chat_completion")),
+        ("openai_serving_completion", partial(_attach_plain, "create_completion")),
+        ("openai_serving_chat_batch", batch.attach),
+        ("openai_serving_responses", responses.attach),
+        ("anthropic_serving_messages", translated.attach_chat),
+        ("cohere_serving_chat_v2", translated.attach_chat),
+        ("serving_tokens", translated.attach_tokens),
     ):
         if server := getattr(state, name, None):
-            around(server, method, wrapper)
-    responses.attach(gateway, state.openai_serving_responses)
+            attach(gateway, server)
+
+
+def _attach_plain(method: str, gateway: Gateway, server: Any) -> None:
+    around(server, method, partial(gateway.handle, replies.chat))
 
 
 async def _playground() -> HTMLResponse:

@@ -28,7 +28,7 @@ def take(call: Call, request: Any, reasoning_marks: Callable[[], list[str]]) -> 
         raise ApiError("A prefill needs a message before it.", param=param)
     turns.pop()
     call.ask.prefill = text
-    if hasattr(request, "continue_final_message"):
+    if param == "messages":
         call.echo = text if request.echo else ""
         request.continue_final_message, request.add_generation_prompt = False, True
         request.echo = False
@@ -36,11 +36,13 @@ def take(call: Call, request: Any, reasoning_marks: Callable[[], list[str]]) -> 
 
 def _continued(request: Any) -> tuple[list[Any], str]:
     """Return the conversation, if its last message is to be continued, and the field it is in."""
-    if hasattr(request, "input"):
+    fields = type(request).model_fields
+    if "input" in fields:
         return request.input if should_continue_final_message(request.input) else [], "input"
-    if not (getattr(request, "continue_final_message", False) or this_exchange().wire.prefills):
-        return [], "messages"
-    turns = getattr(request, "messages", None) or [None]
+    if "messages" not in fields:
+        return [], "prompt"
+    continues = request.continue_final_message or this_exchange().wire.prefills
+    turns = request.messages if continues and request.messages else [None]
     return turns[0] if isinstance(turns[0], list) else turns, "messages"  # A batch has one.
 
 

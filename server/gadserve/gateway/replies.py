@@ -14,8 +14,8 @@ from gadserve.gateway.wires import event
 
 async def chat(call: Call, result: Any) -> Any:
     if isinstance(result, AsyncGenerator):
-        lines = streams.amended(call, result, partial(_lines, call), error_lines)
-        return await streams.opened(call, lines)
+        amended = streams.amended(call, result, partial(lines, call), error_lines)
+        return await streams.opened(call, amended)
     scratchpads = call.take_scratchpads()
     for choice in getattr(result, "choices", ()):
         for name, report in call.reports.get(choice.index, {}).items():
@@ -35,7 +35,8 @@ def error_lines(error: ApiError, count: int) -> list[str]:
     return [] if wire.closed else [wire.error_events(error)]
 
 
-def _lines(call: Call, line: str) -> Iterator[str]:
+def lines(call: Call, line: str) -> Iterator[str]:
+    """Yield the lines that stand for one of vLLM's."""
     for index, text in call.take_scratchpads().items():
         yield _reasoning(_chunk(line), index, text)
     if call.echo and '"role":' in line:

@@ -56,7 +56,7 @@ class Sender:
         start, refusal, call = self._start, self._exchange.refusal, self._exchange.call
         if refusal:
             response = self._wire.error_response(refusal)
-            start |= {"status": response.status_code, "headers": response.raw_headers}
+            start.update({"status": response.status_code, "headers": response.raw_headers})
             body = bytes(response.body)
         else:
             data = json.loads(self._held)

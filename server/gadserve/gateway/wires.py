@@ -24,6 +24,8 @@ class Wire:
     keep_alive = ": keep-alive\n\n"
     closed = False  # vLLM's objects drop our fields, so the middleware adds them to the JSON.
     prefills = False  # A last message of the assistant's is one to continue.
+    unread: tuple[str, ...] = ()  # Constraints of other APIs, which this one would drop.
+    format_field = "response_format"
 
     def error_response(self, error: ApiError) -> Response:
         headers = {"x-should-retry": "false"} if isinstance(error, Unanswered) else None
@@ -45,11 +47,15 @@ class Wire:
 
 class Tokens(Wire):
     closed = True
+    unread = ("response_format", "structured_outputs", "tools")
+    format_field = "sampling_params.structured_outputs"
 
 
 class Anthropic(Wire):
     keep_alive = event({"type": "ping"}, "ping")
     closed = prefills = True
+    unread = ("output_format", "response_format", "structured_outputs")
+    format_field = "output_config.format"
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         kind = "api_error" if error.status >= 500 else "invalid_request_error"
@@ -65,6 +71,7 @@ class Anthropic(Wire):
 
 class Cohere(Wire):
     closed = True
+    unread = ("structured_outputs",)
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         return dict(error.body()["error"])
