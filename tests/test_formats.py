@@ -20,7 +20,7 @@ FILES = [
 ]
 SUM = 'start: NUM " " OP " " NUM\nOP: "+" | "-"\nNUM: /[0-9]{1,3}/\n'
 FERRY = "The ferry leaves pier 6 at 09:30 UTC on 4 March 2027. Answer in JSON."
-PIER = closed(pier_no={"type": "integer"})
+PIER = closed(pier_no={"type": "integer", "minimum": 1, "maximum": 9})
 
 
 def chat_choice(mode, *names):

@@ -87,7 +87,7 @@ def test_the_guard_closes_behind_the_prefill(server):
 def test_an_item_of_the_prefill_is_not_dropped_in_silence(server):
     item = {"enum": [1, 2], "x-check": {"rule": "self == 2"}}
     schema = {"type": "array", "items": item, "maxItems": 2, "x-check": {"on_fail": "drop"}}
-    response = continued(server, "[1, 2", **shaped(schema))
+    response = continued(server, "[1, 2", **shaped(schema), **MASK)
     assert response.status_code == 422
     assert response.json()["error"]["violations"][0]["path"] == "/0"
 
@@ -126,11 +126,10 @@ def test_the_content_is_what_is_left(server, prefill, body, rest):
 
 
 def test_a_program_is_continued(server):
-    language = {"name": "sqlite", "ddl": "CREATE TABLE trains (platform INT);"}
-    prefill = "SELECT platform FROM"
-    body = {"language": language, "max_tokens": 2, "on_length": "close", **MASK}
-    assert content(continued(server, prefill, **body)).startswith(" trains")
-    assert continued(server, "Sure, here", language=language).status_code == 400
+    language = {"name": "sqlite", "ddl": "CREATE TABLE singer (name TEXT, age INT);"}
+    body = {"language": language, "max_tokens": 20, "stop": [";", " ", "\n"], **MASK}
+    assert content(continued(server, "SELECT name FROM sin", **body)).lower() == "ger"
+    assert continued(server, "Sure, here", **body).status_code == 400
 
 
 def test_prose_may_be_continued_beside_tools(server):

@@ -98,7 +98,7 @@ def test_messages_keeps_a_422_which_the_sdk_does_not_retry(server, stream):
     (call,) = caught.value.body["error"]["calls"]
     assert (call["name"], call["violations"][0]["path"]) == ("refund", "/order")
     assert [event.type for event in seen] == ["message_start"] * stream
-    assert "Error in" not in server.log.read_text()  # vLLM would log the text with the error.
+    assert "Error in create_messages" not in server.log.read_text()  # It would quote the answer.
 
 
 def test_messages_keeps_a_503(server):

@@ -115,7 +115,7 @@ def _refuse_begun_call(task: Task, cursor: Cursor | None) -> None:
         return
     is_prose = cursor is None or cursor.state.flags & Flag.PROSE
     is_content = tools.content is not None and text.lstrip().startswith(("{", "["))
-    if tools.required or tools.parse(text) or not (is_prose or is_content):
+    if tools.required or not (is_prose or is_content) or tools.parse(text):
         raise ApiError("A prefill cannot hold or begin a tool call. Remove it.", param="messages")
 
 
