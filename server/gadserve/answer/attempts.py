@@ -161,9 +161,9 @@ class Attempts:
             raise self._cut_short(candidate.drawn)
 
     def _cut_short(self, text: bytes) -> CutShort:
+        count = self.search.settings.max_tokens - len(self.search.settings.prefill)
         return CutShort(
-            f"max_tokens ran out after {self.search.settings.max_tokens} tokens, before the "
-            "answer was whole. Raise it.",
+            f"max_tokens ran out after {count} tokens, before the answer was whole. Raise it.",
             param="max_tokens",
             candidate=text.decode(errors="replace"),
         )
