@@ -125,10 +125,11 @@ def test_the_content_is_what_is_left(server, prefill, body, rest):
     assert (content(continued(server, prefill, **body)) or "").strip() == rest
 
 
-def test_a_program_is_continued(server):
+def test_a_prefill_is_held_to_a_grammar_that_has_no_tracker(server):
     language = {"name": "sqlite", "ddl": "CREATE TABLE singer (name TEXT, age INT);"}
-    body = {"language": language, "max_tokens": 20, "stop": [";", " ", "\n"], **MASK}
-    assert content(continued(server, "SELECT name FROM sin", **body)).lower() == "ger"
+    body = {"language": language, "max_tokens": 4, "stop": [" ", "\n"], "echo": True, **MASK}
+    query = "SELECT name FROM singer;"
+    assert content(continued(server, query, **body)).strip() == query
     assert continued(server, "Sure, here", **body).status_code == 400
 
 
