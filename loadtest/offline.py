@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +66,35 @@ class Engine:
         answering = Answering(task, model, settings, Defaults(), Tally(label, ""), seed)
         return await answering.choices(n, send)
 
+    async def run(self, order: Order, logits: Logits) -> AsyncGenerator[Report]:
+        """Do for one rollout what vLLM's scheduler and workers do."""
+        key, tokens, report = next(self.keys), tuple(order.start.prefix), None
+        self.host.add(key, order, [])
+        try:
+            while not self.host.ready(key):
+                await asyncio.sleep(0.001)
+            while not (report and report.ending):
+                tokens, report = self._step(key, logits, tokens)
+                if report:
+                    yield report
+        finally:
+            self.host.remove(key)
+
+    def _step(
+        self, key: str, model: Logits, tokens: tuple[int, ...]
+    ) -> tuple[tuple[int, ...], Report | None]:
+        plan = self.host.plan(self.host.drafts([key], 0.15))
+        draft, offsets, rows = plan.entries[key]
+        prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
+        self.sampler.upload(plan.uploads)
+        logits = torch.from_numpy(np.stack([model(prefix) for prefix in prefixes]))
+        results = unpack(self.sampler.step(logits, offsets, rows), rows)
+        drawn = [int(result.token) for result in dict(zip(offsets, results, strict=True)).values()]
+        right = next((i for i, token in enumerate(draft) if drawn[i] != token), len(draft))
+        used, report = self.host.absorb(key, right + 1, results)
+        self.steps += 1
+        return (*tokens, *drawn[:used]), report
+
 
 @dataclass
 class Model:
@@ -109,31 +139,8 @@ class Model:
     async def run(
         self, settings: Settings, start: Start
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
-        engine, key = self.engine, next(self.engine.keys)
-        lessons = engine.lessons.pop((settings.grammar, settings.scope), [])
-        engine.host.add(key, Order(settings, start, lessons, self.program), [])
-        tokens, report = tuple(start.prefix), None
-        try:
-            while not engine.host.ready(key):
-                await asyncio.sleep(0.001)
-            while not (report and report.ending):
-                tokens, report = self._step(key, tokens)
-                if report:
-                    yield report, ()
-        finally:
-            engine.host.remove(key)
-
-    def _step(self, key: str, tokens: tuple[int, ...]) -> tuple[tuple[int, ...], Report | None]:
-        """Do what vLLM and the adapters do in one step."""
-        engine, host = self.engine, self.engine.host
-        plan = host.plan(host.drafts([key], 0.15))
-        draft, offsets, rows = plan.entries[key]
-        prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
-        engine.sampler.upload(plan.uploads)
-        logits = torch.from_numpy(np.stack([self.logits(prefix) for prefix in prefixes]))
-        results = unpack(engine.sampler.step(logits, offsets, rows), rows)
-        drawn = [int(result.token) for result in dict(zip(offsets, results, strict=True)).values()]
-        right = next((i for i, token in enumerate(draft) if drawn[i] != token), len(draft))
-        used, report = host.absorb(key, right + 1, results)
-        engine.steps += 1
-        return (*tokens, *drawn[:used]), report
+        lessons = self.engine.lessons.pop((settings.grammar, settings.scope), [])
+        order = Order(settings, start, lessons, self.program)
+        async with aclosing(self.engine.run(order, self.logits)) as reports:
+            async for report in reports:
+                yield report, ()

@@ -39,6 +39,11 @@ class Candidate:
     def drawn_offset(self, offset: int) -> int:
         return drawn_offset(offset, self.edits)
 
+    def is_prose(self, node: Node, header: bytes) -> bool:
+        """Whether a token is free text, or a part of the `header` that has announced some."""
+        announces = node.offset <= len(header) and self.drawn.startswith(header)
+        return node.step.prose or (bool(header) and announces)
+
     def within(self, start: int, end: int) -> list[Node]:
         return within(self.nodes, start, end)
 

@@ -118,16 +118,24 @@ def tagged_documents(start: State, plans: Sequence[CheckPlan], text: bytes) -> I
 
 def tool_documents(
     parser: ToolParser,
+    said: Callable[[str], str] | None,
+    thought: str,
     tools: Mapping[str, CheckPlan],
     content: CheckPlan | None,
     required: bool,
     text: bytes,
 ) -> Iterator[Embedded]:
-    """Find the arguments as vLLM's parser will hand them to the caller."""
+    """Find the arguments as vLLM's parser will hand them to the caller.
+
+    `said` returns the content of a text without calls, which may stand within markup. Both it
+    and `parser` see `thought` before the text.
+    """
     decoded = text.decode(errors="replace")
-    calls = parser(decoded)
-    if not calls and (required or content):
-        yield Embedded(None if required else content, 0, len(text))
+    calls = parser(thought + decoded)
+    if not calls and required:
+        yield Embedded(None, 0, len(text))
+    elif not calls and content:
+        yield _content(content, text, said(thought + decoded).encode() if said else text)
     offset = 0
     for name, arguments in calls:
         if place := _locate(decoded, arguments, offset):
@@ -136,6 +144,13 @@ def tool_documents(
             yield Embedded(tools.get(name), start, end)
         else:
             yield Embedded(tools.get(name), text=arguments.encode() or b"{}")
+
+
+def _content(plan: CheckPlan, text: bytes, content: bytes) -> Embedded:
+    start = text.rfind(content.strip())
+    if start < 0:
+        return Embedded(plan, text=content)
+    return Embedded(plan, start, start + len(content.strip()))
 
 
 def _locate(text: str, arguments: str, offset: int) -> tuple[int, int] | None:

@@ -22,6 +22,7 @@ from gadserve.constraint.json.looseness import Loose
 from gadserve.constraint.json.lower import Lowering
 from gadserve.constraint.json.relax import Relaxed, enforced
 from gadserve.constraint.json.schema import Schema
+from gadserve.constraint.markup import Markup
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
 from gadserve.constraint.spans import Spans
@@ -32,6 +33,7 @@ from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 
 _LONGEST_SHORTEST_TEXT = 500_000
 _ESCAPE = re.compile(r"\\(.)")
+_TOKEN_IDS = re.compile(r"\bToken\((\d+(?:, ?\d+)*)\)")
 _LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+: ")
 
 
@@ -54,7 +56,8 @@ class Builder:
     def build(self, spec: Spec) -> Built:
         try:
             parsed, grammar, loose = _parse(spec)
-            fewest = self._fewest_tokens(grammar) if grammar else 0
+            special = self._named_tokens(spec, parsed, grammar)
+            fewest = self._fewest_tokens(grammar, special) if grammar else 0
             began, ebnf = time.process_time(), _printed(parsed)
             size = self._vocabulary.compile(ebnf).memory_size_bytes
             slow = time.process_time() - began > limits.YIELD_CPU_SECONDS
@@ -72,18 +75,16 @@ class Builder:
                 f"The constraint compiles to more than {limits.COMPILED_BYTES} bytes. "
                 "Shorten its counted repeats."
             )
-        tokens, source = self._vocabulary.tokens, spec.source.encode()
-        named = [token for token in self._vocabulary.special if tokens[token] in source]
         program = Program(
             ebnf,
             grammar,
             loose=bool(loose),
-            special=named if spec.kind in ("structural_tag", "grammar") else [],
+            special=special,
             by_token=spec.tracked and not grammar,
+            special_prose=spec.special_prose,
         )
-        return Built(
-            msgspec.msgpack.encode(program), fewest, slow, [] if spec.relaxed else [*loose]
-        )
+        reported = [] if spec.relaxed else [*loose]
+        return Built(msgspec.msgpack.encode(program), fewest, slow, reported, special)
 
     def admits(
         self, program: bytes, spans: Mapping[str, Spans], texts: list[bytes]
@@ -97,7 +98,23 @@ class Builder:
             results.append((fits, fits and _obeys_string_rules(masker, spans, text)))
         return results
 
-    def _fewest_tokens(self, grammar: ex.Grammar) -> int:
+    def _named_tokens(
+        self, spec: Spec, parsed: xgr.Grammar, tracked: ex.Grammar | None
+    ) -> list[int]:
+        """Return the special tokens that a grammar names, by their text or by their id."""
+        if spec.kind not in ("structural_tag", "grammar"):
+            return []
+        if spec.special_prose and not (spec.schemas() or spec.other_schemas()):
+            return sorted(self._vocabulary.special)  # The calls are free text too.
+        # A tag is JSON, where a token's text may be escaped, and a schema names no markup.
+        is_tag = spec.kind == "structural_tag"
+        markup = spec.tag_with(lambda _: None, lambda _: None) if is_tag else None
+        source = json.dumps(markup, ensure_ascii=False) if is_tag else spec.source
+        listed = [] if tracked else _TOKEN_IDS.findall(str(parsed))
+        by_id = {int(token) for ids in listed for token in ids.split(",")}
+        return sorted({*self._vocabulary.special_in(source), *by_id & self._vocabulary.special})
+
+    def _fewest_tokens(self, grammar: ex.Grammar, special: list[int]) -> int:
         length = grammar.costs[grammar.root]
         if length == math.inf:
             raise Unsatisfiable("No text fits the grammar: a rule never ends. Give it a base case.")
@@ -106,7 +123,7 @@ class Builder:
                 f"The shortest valid text is longer than {_LONGEST_SHORTEST_TEXT} bytes. "
                 "Lower the constraint's minimums."
             )
-        tokens = self._vocabulary.spell(Tracker(grammar).start.closing())
+        tokens = Markup(self._vocabulary, special).spell(Tracker(grammar).start.closing())
         return int(length) if tokens is None else len(tokens)
 
 

@@ -24,6 +24,7 @@ class Spec(Struct, frozen=True):
     tools: bool = False  # The documents are tool calls, which vLLM's parser finds.
     tracked: bool = True
     relaxed: bool = False  # Each value of a schema is held to its type alone.
+    special_prose: bool = False  # Free text may hold any special token: the tool parser reads them.
 
     def key(self) -> str:
         try:
@@ -106,6 +107,7 @@ class Program(Struct):
     loose: bool  # XGrammar's masks admit too much, and the tracker narrows them.
     special: list[int]  # The special tokens that the grammar names.
     by_token: bool  # The grammar speaks of tokens, so it means nothing in another vocabulary.
+    special_prose: bool = False
 
 
 class Built(Struct):
@@ -115,6 +117,7 @@ class Built(Struct):
     # For each of `Spec.schemas`, the (pointer, keyword) pairs whose violations may pass the mask.
     # Empty where no such thing is known of them.
     loose: list[list[tuple[str, str]]] = []
+    special: list[int] = []  # As in the program.
 
 
 class Job(Struct):

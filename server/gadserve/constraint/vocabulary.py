@@ -57,6 +57,11 @@ class Vocabulary:
     def text(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.tokens[token] for token in tokens if token not in self.stops)
 
+    def special_in(self, text: str) -> list[int]:
+        """Return the special tokens that a text spells."""
+        data = text.encode()
+        return sorted(t for t in self.special if self.tokens[t] and self.tokens[t] in data)
+
     def longest(self, data: bytes) -> int | None:
         """Return the longest token that `data` starts with."""
         sizes = range(min(len(data), _LONGEST_SPELLING), 0, -1)

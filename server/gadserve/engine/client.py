@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from vllm.reasoning import ReasoningParserManager
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from gadserve import limits, metrics
@@ -20,7 +19,9 @@ from gadserve.engine.hooks import around
 from gadserve.engine.link import EngineRollouts, Link
 from gadserve.engine.observe import Observer
 from gadserve.engine.outputs import Outputs
-from gadserve.engine.params import refuse_unsupported, settings_of, spec_of
+from gadserve.engine.params import refuse_lost_schema, refuse_unsupported, settings_of, spec_of
+from gadserve.engine.parsing import is_plain
+from gadserve.engine.reasoning import reasoning_of
 from gadserve.engine.thinking import EngineModel
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, LimitExceeded, Unavailable
@@ -57,7 +58,7 @@ class Client:
         constrained = (
             params.structured_outputs and not params.structured_outputs.all_constraints_none()
         )
-        if not constrained and not (call and call.ask.tools):
+        if is_plain.get() or not (constrained or (call and call.ask.tools)):
             if call:
                 call.started = True
             return generate(prompt, params, request_id, **arguments)
@@ -131,9 +132,10 @@ class Client:
         refuse_unsupported(prompt, params)
         if params.n * ask.options.alignment.votes > limits.DRAWS:
             raise LimitExceeded(f"n times votes may be at most {limits.DRAWS}.", param="n")
-        task = await Task.prepare(
-            ask, spec_of(params.structured_outputs, ask, config), self._constraints
-        )
+        spec = spec_of(params.structured_outputs, ask, config, not params.skip_special_tokens)
+        task = await Task.prepare(ask, spec, self._constraints)
+        if call.parsing.rewritten:
+            refuse_lost_schema(call.parsing.constraint, spec)
         built, room = (
             task.constraint.built,
             config.model_config.max_model_len - len(prompt["prompt_token_ids"]),
@@ -142,36 +144,24 @@ class Client:
         lora = arguments.get("lora_request")
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
-        reasoner = self._reasoner(call.request, prompt["prompt_token_ids"], arguments)
+        hints = [
+            arguments.pop(name, None) for name in ("reasoning_ended", "reasoning_parser_kwargs")
+        ]
+        reasoning = call.parsing.reasoning or reasoning_of(
+            self._engine, call.request, prompt["prompt_token_ids"], *hints
+        )
         rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built)
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
-            *(rollouts, self._engine.renderer.tokenizer, reasoner, ask.options.scratchpad),
+            *(rollouts, self._engine.renderer.tokenizer, reasoning, ask.options.scratchpad),
             *(settings.max_tokens, room, built.fewest_tokens, outputs.send_thought),
             program=bool(ask.language),
             render=call.render,
+            thoughts=call.parsing.thoughts,
         )
         answering = Answering(task, model, settings, self._defaults, tally, params.seed)
         call.started = True
         return answering, outputs
-
-    def _reasoner(self, request: Any, prompt: list[int], arguments: dict[str, Any]) -> Any:
-        """Return vLLM's reasoning parser, if the model reasons before it answers."""
-        ended, kwargs = (
-            arguments.pop("reasoning_ended", None),
-            arguments.pop("reasoning_parser_kwargs", None),
-        )
-        hidden = not getattr(request, "include_reasoning", True)
-        if hidden and not getattr(request, "_grammar_from_parser", False):
-            # vLLM takes hidden reasoning for none, but then files the answer as reasoning.
-            ended = None
-        name = self._engine.vllm_config.structured_outputs_config.reasoning_parser
-        if ended or not name or kwargs is None:
-            return None
-        reasoner = ReasoningParserManager.get_reasoning_parser(name)(
-            self._engine.renderer.tokenizer, **kwargs
-        )
-        return None if ended is None and reasoner.is_reasoning_end(prompt) else reasoner
 
     def _drain(self, shutdown: Callable[..., None], timeout: float | None = None) -> None:
         """A draining engine takes no new rollouts, so let running searches end first."""

@@ -13,6 +13,7 @@ from gadserve.answer.options import Defaults, OnBadCall
 from gadserve.checks import custom
 from gadserve.config import load_config
 from gadserve.engine.defaults import DEFAULT_MODEL, default_env, default_flags
+from gadserve.engine.unsupported import refuse_flags
 from gadserve.engine.wire import OWN_EXTENSION, OWN_SCHEDULER
 from gadserve.gateway.plugin import Plugin
 
@@ -42,7 +43,7 @@ def _add_flags(parser: ArgumentParser) -> None:
         group.add_argument(flag, type=int, metavar="N", default=getattr(usual, name), help=text)
 
 
-def _parse(argv: list[str]) -> Namespace:
+def parse(argv: list[str]) -> Namespace:
     parser = FlexibleArgumentParser(prog="gad")
     serve = ServeSubcommand().subparser_init(parser.add_subparsers(dest="subparser"))
     serve.usage, serve.description = (
@@ -62,12 +63,14 @@ def _parse(argv: list[str]) -> Namespace:
         load_config(args.gad_config)
         if min(args.gad_retries, args.gad_max_retries, args.gad_budget) < 0:
             raise ValueError("The numbers of the --gad flags must not be negative.")
+        if not args.gad_observe:
+            refuse_flags(args)
     except ValueError as fault:
         parser.exit(2, f"gad serve: {fault}\n")
     return args
 
 
-def _allow_our_plugin() -> None:
+def allow_our_plugin() -> None:
     installed = entry_points()
     if Plugin.name not in installed.select(group=_OPT_IN_GROUP).names:
         raise SystemExit("gad serve: vLLM cannot find the gateway. Install the gadserve package.")
@@ -80,13 +83,13 @@ def _allow_our_plugin() -> None:
 
 
 def serve(argv: list[str]) -> None:
-    _allow_our_plugin()
+    allow_our_plugin()
     if os.environ.setdefault("VLLM_USE_RUST_FRONTEND", "0") != "0":
         raise SystemExit(
             "gad serve: the gateway needs vLLM's Python frontend. Unset VLLM_USE_RUST_FRONTEND."
         )
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    args = _parse(argv)
+    args = parse(argv)
     if args.grpc:
         raise SystemExit(
             "gad serve: --grpc has no gateway, so nothing would be checked. Use vllm serve."

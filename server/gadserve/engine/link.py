@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+from gadserve.constraint.markup import Markup
 from gadserve.constraint.spec import Built
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.engine.hooks import around
@@ -88,6 +90,10 @@ class EngineRollouts:
     built: Built
     first: First = field(default_factory=First)
     lead: Sequence[int] = ()
+
+    @cached_property
+    def markup(self) -> Markup:
+        return Markup(self.link.vocabulary, self.built.special)
 
     def size(self, token: int) -> int:
         vocabulary = self.link.vocabulary

@@ -28,7 +28,8 @@ class Observer:
         config: VllmConfig,
     ) -> None:
         self._call, self._constraints, self._config = call, constraints, config
-        self._given = params.structured_outputs
+        own = None if call.ask.tools else call.parsing.constraint
+        self._given = own or params.structured_outputs
         self._in_pieces = params.output_kind == RequestOutputKind.DELTA
         self._tally = Tally(call.ask.label, request_id)
 

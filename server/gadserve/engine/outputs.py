@@ -64,9 +64,12 @@ class Outputs:
         """Return all of a choice that has not been sent."""
         candidate, thought, ending = choice.candidate, choice.thought, choice.candidate.ending
         assert ending and isinstance(thought, Thought)
-        nodes, (kept, rest) = candidate.nodes, candidate.tokens(self._vocabulary.encode)
+        nodes, markup = candidate.nodes, self._rollouts.markup
         text = bytearray(candidate.answer)
         del text[: nodes[choice.sent - 1].offset if choice.sent else 0]
+        kept, rest = candidate.tokens(markup.encode)
+        if markup.is_misspelt([node.step.token for node in nodes[choice.sent : kept]] + rest):
+            kept, rest = choice.sent, markup.encode(bytes(text))
         own = nodes[choice.sent : kept]
         tokens, logprobs = [node.step.token for node in own], [node.logprobs for node in own]
         tokens += rest

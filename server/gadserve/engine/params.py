@@ -37,7 +37,10 @@ def source_of(given: StructuredOutputsParams | None) -> tuple[Kind, str]:
     return "json", '{"type": "object"}'
 
 
-def spec_of(given: StructuredOutputsParams | None, ask: Ask, config: VllmConfig) -> Spec:
+def spec_of(
+    given: StructuredOutputsParams | None, ask: Ask, config: VllmConfig, keeps_special: bool = False
+) -> Spec:
+    """With `keeps_special`, the route's parser has asked to see special tokens."""
     if given and given.whitespace_pattern:
         raise ApiError(
             "whitespace_pattern is not supported. Use disable_any_whitespace, or leave it out.",
@@ -54,7 +57,19 @@ def spec_of(given: StructuredOutputsParams | None, ask: Ask, config: VllmConfig)
         tools=bool(ask.tools),
         # A language's positions rarely repeat, so it is tracked only where the guard needs it.
         tracked=not ask.language or ask.options.on_length == "close",
+        special_prose=bool(ask.tools) and keeps_special,
     )
+
+
+def refuse_lost_schema(own: StructuredOutputsParams | None, spec: Spec) -> None:
+    """A parser may wrap the caller's schema, `own`, but it must stay where it can be checked."""
+    kind, source = source_of(own)
+    if kind == "json" and Spec(kind, source).parsed() not in spec.schemas():
+        raise InvalidConstraint(
+            "This server's parser rewrites a JSON Schema into a grammar, where it cannot be "
+            "checked. Serve the model without --tool-call-parser and --reasoning-parser.",
+            param="response_format",
+        )
 
 
 def refuse_unsupported(prompt: Any, params: SamplingParams) -> None:

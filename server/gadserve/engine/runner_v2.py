@@ -20,8 +20,6 @@ class V2Adapter(Adapter, LogitsProcessor):
     """The runner makes a row of logits for each drafted token, once it is given the drafts."""
 
     def __init__(self, runner: Any) -> None:
-        if getattr(runner, "batch_sharder", None) is not None:
-            raise ValueError("gadserve draws on whole batches: turn batch-sharded sampling off.")
         super().__init__(runner)
         self._batch: Any = None
         if runner.sampler is not None:  # Only the last stage of a pipeline samples.

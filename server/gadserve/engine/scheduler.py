@@ -18,14 +18,9 @@ from vllm.v1.request import Request, RequestStatus
 
 from gadserve.engine.hooks import around
 from gadserve.engine.tails import Tails
-from gadserve.engine.wire import (
-    KEY,
-    OWN_SCHEDULER,
-    Sampling,
-    generates,
-    load_vocabulary,
-    uses_v2_runner,
-)
+from gadserve.engine.tokens import load_vocabulary
+from gadserve.engine.unsupported import refuse_config
+from gadserve.engine.wire import KEY, OWN_SCHEDULER, Sampling, generates, uses_v2_runner
 from gadserve.rollout.host import Host
 from gadserve.rollout.messages import Order
 from gadserve.sampler.rows import Drawn
@@ -46,6 +41,7 @@ class Scheduler:
         if own := os.environ.get(OWN_SCHEDULER):
             base = resolve_obj_by_qualname(own)
         if generates(vllm_config):
+            refuse_config(vllm_config)
             base = type("RolloutScheduler", (_Rollouts, base), {})
         return base(vllm_config=vllm_config, **kwargs)
 

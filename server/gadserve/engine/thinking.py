@@ -5,25 +5,16 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vllm.sampling_params import RequestOutputKind, SamplingParams
-
 from gadserve.answer.model import Calls
+from gadserve.constraint.markup import Markup
 from gadserve.engine.call import Render
+from gadserve.engine.free_text import Draw, free_text, reasoned
 from gadserve.engine.link import EngineRollouts
+from gadserve.engine.reasoning import Reasoning
 from gadserve.errors import TooFewTokens
 from gadserve.rollout.messages import Lesson, Settings
 
 _RESERVE = 512  # Reasoning leaves a quarter of max_tokens to the answer, up to this many.
-_SAMPLING = (
-    *("temperature", "top_p", "top_k", "min_p", "logit_bias", "bad_words", "allowed_token_ids"),
-    *(
-        "presence_penalty",
-        "frequency_penalty",
-        "repetition_penalty",
-        "logprobs",
-        "logprob_token_ids",
-    ),
-)
 
 
 @dataclass
@@ -41,11 +32,11 @@ class Thought:
 
 @dataclass
 class EngineModel:
-    """The `Model` of one request. `reasoner` is vLLM's parser, if the model is about to reason."""
+    """The `Model` of one request. `reasoning` is given if the model is about to reason."""
 
     rollouts: EngineRollouts
     tokenizer: Any
-    reasoner: Any
+    reasoning: Reasoning | None
     scratchpad: int
     max_tokens: int
     room: int  # What the context leaves after the prompt.
@@ -53,18 +44,19 @@ class EngineModel:
     send: Callable[[int, Thought], None]
     program: bool  # After "Final answer", a model would write the program's result instead.
     render: Render | None  # None where the route has no conversation to go on with.
+    thoughts: set[str]  # Gets the text that the route's parser will see before each answer.
     quiet: bool = False  # An earlier turn has streamed its reasoning, and there is room for one.
     _prompt: str | None = field(default=None, init=False)
 
     @property
     def thinks(self) -> bool:
-        return bool(self.reasoner or self.scratchpad)
+        return bool(self.reasoning or self.scratchpad)
 
     def spell(self, tokens: list[int]) -> bytes:
         return self.rollouts.link.vocabulary.text(tokens)
 
     def encode(self, text: bytes) -> list[int]:
-        return self.rollouts.link.vocabulary.encode(text)
+        return self.rollouts.markup.encode(text)
 
     def prompt(self) -> str:
         if self._prompt is None:
@@ -87,66 +79,70 @@ class EngineModel:
         self.rollouts.teach(settings, lessons)
 
     async def think(self, seed: int, index: int | None) -> Thought:
-        thought = Thought(self.rollouts, self.max_tokens)
-        if not self.thinks:
-            return thought
         streamed, index = index is not None, None if self.quiet else index
-        bridge = "\n\nFinal code:\n" if self.program else "\n\nFinal answer:\n"
-        mark = (self.reasoner.reasoning_end_str or "") if self.reasoner else bridge
-        closing = self.tokenizer.encode(mark, add_special_tokens=False)
-        total = self.max_tokens if self.reasoner else self.room
-        reserve = max(self.fewest, min(total // 4, _RESERVE, self.max_tokens))
-        if total - len(closing) < self.fewest:
-            needed = self.fewest + len(closing)
-            raise TooFewTokens(f"Reasoning and an answer need {needed} tokens. Raise max_tokens.")
-        budgets = (self.scratchpad or None, self.rollouts.params.thinking_token_budget)
-        limit = min(n for n in (total - reserve - len(closing), *budgets) if n is not None)
-        ended = limit > 0 and await self._reason(thought, seed, limit, index)
-        tokens = [*thought.tokens, *(() if ended else closing)]
-        thought.rollouts, thought.spent = self.rollouts.after(tokens), len(thought.tokens)
-        thought.max_tokens = min(self.max_tokens, total - len(tokens))
-        if not self.reasoner:
-            scratchpad = self.spell(thought.tokens).decode(errors="replace")
-            thought = Thought(
-                thought.rollouts, thought.max_tokens, thought.spent, scratchpad=scratchpad
-            )
-            last = thought
+        if self.reasoning:
+            thought = await self._reason(self.reasoning, seed, index)
+        elif self.scratchpad:
+            thought = await self._scratch(seed, index)
         else:
-            last = Thought(self.rollouts, 0, tokens=tokens[len(thought.tokens) :])
-            last.logprobs = [None] * len(last.tokens)
-            thought.tokens, thought.text = tokens, self.spell(tokens).decode(errors="replace")
-            thought.logprobs += last.logprobs
-        if index is not None:
-            self.send(index, last)
+            thought = Thought(self.rollouts, self.max_tokens)
+        self.thoughts.add(thought.text)
         thought.sent = streamed
         return thought
 
-    async def _reason(self, thought: Thought, seed: int, limit: int, index: int | None) -> bool:
-        """Generate freely. Return whether the model ended its reasoning by itself."""
-        rollouts = self.rollouts
-        params = SamplingParams(
-            max_tokens=limit,
-            seed=seed if rollouts.params.seed is not None else None,
-            output_kind=RequestOutputKind.DELTA,
-            **{name: getattr(rollouts.params, name) for name in _SAMPLING},
-        )
-        context = list(rollouts.prompt["prompt_token_ids"])
-        async with aclosing(rollouts.generate((), params)) as outputs:
-            async for output in outputs:
-                piece, ended, made = Thought(rollouts, 0), False, output.outputs[0]
-                for position, token in enumerate(made.token_ids):
-                    if ended or token in rollouts.link.vocabulary.stops:
-                        break
-                    context.append(token)
-                    piece.tokens.append(token)
-                    piece.logprobs.append(made.logprobs[position] if made.logprobs else None)
-                    ended = self.reasoner and self.reasoner.is_reasoning_end_streaming(
-                        context, [token]
-                    )
-                thought.tokens += piece.tokens
-                thought.logprobs += piece.logprobs
-                if self.reasoner and index is not None:
-                    self.send(index, piece)
-                if ended:
-                    return True
-        return False
+    async def _scratch(self, seed: int, index: int | None) -> Thought:
+        bridge = "\n\nFinal code:\n" if self.program else "\n\nFinal answer:\n"
+        closing = self.tokenizer.encode(bridge, add_special_tokens=False)
+        limit = self._limit(self.room, len(closing))
+        async with aclosing(free_text(self.rollouts, [], seed, limit)) as draws:
+            tokens = [draw.token async for draw in draws]
+        left = min(self.max_tokens, self.room - len(tokens) - len(closing))
+        thought = Thought(self.rollouts.after(tokens + closing), left, len(tokens))
+        thought.scratchpad = self.spell(tokens).decode(errors="replace")
+        if index is not None:
+            self.send(index, thought)
+        return thought
+
+    async def _reason(self, reasoning: Reasoning, seed: int, index: int | None) -> Thought:
+        thought = Thought(self.rollouts, 0)
+
+        def add(draws: list[Draw]) -> None:
+            tokens, logprobs = [d.token for d in draws], [d.logprobs for d in draws]
+            thought.tokens += tokens
+            thought.logprobs += logprobs
+            if index is not None:
+                self.send(index, Thought(self.rollouts, 0, tokens=tokens, logprobs=logprobs))
+
+        end, bridge, header = map(self._marks, (reasoning.end, reasoning.bridge, reasoning.header))
+        # A caller who asks for a scratchpad leaves the model no choice.
+        opening = self._marks(reasoning.opening) if self.scratchpad else []
+        limit = self._limit(self.max_tokens, len(opening + end + bridge + header))
+        add([Draw(token) for token in opening])
+        ended = False
+        async with aclosing(reasoned(self.rollouts, reasoning, opening, seed, limit)) as pieces:
+            async for piece in pieces:
+                add(piece.draws)
+                ended = piece.ends
+        thought.spent = len(thought.tokens) - len(opening)
+        if reasoning.opening and not thought.tokens:
+            closing = header
+        else:
+            closing = ([] if ended else end) + bridge + header
+        add([Draw(token) for token in closing])
+        thought.text = self.spell(thought.tokens).decode(errors="replace")
+        thought.rollouts = self.rollouts.after(thought.tokens)
+        thought.max_tokens = self.max_tokens - len(thought.tokens)
+        return thought
+
+    def _marks(self, text: str) -> list[int]:
+        vocabulary = self.rollouts.link.vocabulary
+        return Markup(vocabulary, vocabulary.special_in(text)).encode(text.encode())
+
+    def _limit(self, total: int, marks: int) -> int:
+        """Return how many of `total` tokens may be free text, if `marks` go to its markup."""
+        if total - marks < self.fewest:
+            needed = self.fewest + marks
+            raise TooFewTokens(f"Reasoning and an answer need {needed} tokens. Raise max_tokens.")
+        reserve = max(self.fewest, min(total // 4, _RESERVE, self.max_tokens))
+        budgets = (self.scratchpad or None, self.rollouts.params.thinking_token_budget)
+        return min(n for n in (total - reserve - marks, *budgets) if n is not None)

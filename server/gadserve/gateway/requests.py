@@ -19,6 +19,7 @@ from gadserve.checks.base import Sources
 from gadserve.config import Config
 from gadserve.engine.call import Call, current_call
 from gadserve.engine.params import source_of
+from gadserve.engine.parsing import Parsing, is_plain
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, InvalidConstraint
 from gadserve.gateway import prompts, telling
@@ -58,7 +59,7 @@ class Gateway:
                     raise
             call = None
         if call is None:
-            return await create(request, raw_request)
+            return await _plainly(create, request, raw_request)
         if call.ask.tools and not _is_batch(request):
             call.render = partial(telling.prompt_after, create, request.model_copy())
         token = current_call.set(call)
@@ -105,7 +106,8 @@ class Gateway:
         streams = bool(getattr(request, "stream", False)) and not getattr(
             request, "background", False
         )
-        return Call(ask, streams, lambda text: self._parse(request, text)[1] or "", request)
+        content = partial(self._content, request)
+        return Call(ask, streams, content, request, parsing=Parsing(given))
 
     def _tools(self, request: Any, given: StructuredOutputsParams | None) -> Tools:
         functions = [
@@ -123,7 +125,8 @@ class Gateway:
             content = json.loads(source) if kind == "json" else None
         except ValueError as fault:
             raise InvalidConstraint(f"The constraint is not JSON: {fault}.") from None
-        return Tools(parameters, only_functions and request.tool_choice != "auto", content, calls)
+        required = only_functions and request.tool_choice != "auto"
+        return Tools(parameters, required, content, calls, partial(self._content, request))
 
     def parser(self, request: Any) -> Any:
         chat = self.chat
@@ -135,6 +138,9 @@ class Gateway:
             tokenizer, request.tools, chat_template_kwargs=kwargs, model_config=model
         )
 
+    def _content(self, request: Any, text: str) -> str:
+        return self._parse(request, text)[1] or ""
+
     def _parse(self, request: Any, text: str) -> Any:
         """Split a text into reasoning, content and tool calls, just as the route will."""
         if self.chat.parser_cls is None or not hasattr(request, "tools"):
@@ -144,6 +150,14 @@ class Gateway:
         return self.parser(request).parse(
             text, request, enable_auto_tools=auto, model_output_token_ids=tokens
         )
+
+
+async def _plainly(create: Callable[..., Awaitable[Any]], request: Any, raw_request: Any) -> Any:
+    token = is_plain.set(True)
+    try:
+        return await create(request, raw_request)
+    finally:
+        is_plain.reset(token)
 
 
 def _is_batch(request: Any) -> bool:

@@ -1,0 +1,99 @@
+"""Extend the parser of each route, for the requests that we answer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from vllm.entrypoints.generate.base.protocol import DeltaMessage
+from vllm.parser.abstract_parser import Parser
+from vllm.sampling_params import StructuredOutputsParams
+
+from gadserve.engine.call import Call, current_call
+from gadserve.parsers import harmony, mistral, untagged
+from gadserve.parsers.streams import CallStream
+
+_Base: Any = Parser if TYPE_CHECKING else object
+_ATTRIBUTES = ("parser", "parser_cls")
+
+
+def install(state: Any) -> None:
+    """Replace the parser class wherever the objects of an app's state hold one."""
+    for holder in vars(state)["_state"].values():
+        for name in _ATTRIBUTES:
+            stock = getattr(holder, name, None)
+            if isinstance(stock, type) and issubclass(stock, Parser):
+                setattr(holder, name, type(stock.__name__, (_Checked, stock), {}))
+
+
+class _Checked(_Base):  # type: ignore[misc]
+    """For a request without a constraint or tools, this is the stock parser."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._call = current_call.get()
+        self._output = ""
+        self._calls = CallStream(partial(type(self), *args, **kwargs))
+
+    def adjust_request(self, request: Any) -> Any:
+        if (call := self._call) is None:
+            return super().adjust_request(request)
+        if harmony.is_parser(self):
+            return harmony.adjust(super().adjust_request, request, call)
+        if mistral.is_parser(self):
+            return mistral.adjust(self, request, call)
+        request = super().adjust_request(request)
+        constraint = request.extract_structured_outputs()
+        if not call.ask.tools:
+            call.parsing.rewritten = constraint != call.parsing.constraint
+            return request
+        if constraint is None and (tag := untagged.tag_for(self.tool_parser)):
+            request.structured_outputs = StructuredOutputsParams(structural_tag=tag)
+        if hasattr(self.tool_parser, "bot_token"):  # Llama's calls begin with a special token.
+            request.skip_special_tokens = False
+        return request
+
+    def process_chunk(self, token_ids: Sequence[int]) -> Any:
+        """Harmony alone has this method."""
+        return super().process_chunk(harmony.readable(token_ids) if self._call else token_ids)
+
+    def parse(self, model_output: str, request: Any, *args: Any, **kwargs: Any) -> Any:
+        start = self._answer_start(model_output)
+        if start is None:
+            return super().parse(model_output, request, *args, **kwargs)
+        thought, answer = model_output[:start], model_output[start:]
+        reasoning = super().parse(thought, request, *args, **kwargs)[0] if thought else None
+        return reasoning, answer, None
+
+    def parse_delta(
+        self,
+        delta_text: str,
+        delta_token_ids: Sequence[int],
+        request: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        stock = partial(super().parse_delta, delta_token_ids=delta_token_ids, request=request)
+        if args:
+            kwargs["prompt_token_ids"] = args[0]
+        if self._call and self._call.ask.tools:
+            delta = partial(stock, delta_text=delta_text, **kwargs)
+            return self._calls.take(delta_text, delta_token_ids, request, kwargs["finished"], delta)
+        before = len(self._output)
+        self._output += delta_text if self._call else ""
+        start = self._answer_start(self._output)
+        if start is None:
+            return stock(delta_text=delta_text, **kwargs)
+        cut = max(start - before, 0)
+        thought, answer = delta_text[:cut], delta_text[cut:]
+        last = stock(delta_text=thought, **kwargs | {"finished": True}) if thought else None
+        said = {"reasoning": last and last.reasoning, "content": answer}
+        return DeltaMessage(**{k: v for k, v in said.items() if v}) if any(said.values()) else None
+
+    def _answer_start(self, output: str) -> int | None:
+        """An answer skips the parser, which would take a `<think>` in a string for markup."""
+        call = self._call
+        return call.parsing.answer_start(output) if call and self._is_verbatim(call) else None
+
+    def _is_verbatim(self, call: Call) -> bool:
+        # Harmony reads ids, and an answer holds no special token.
+        return not (call.ask.tools or call.parsing.rewritten or harmony.is_parser(self))
