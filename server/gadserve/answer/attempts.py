@@ -155,7 +155,7 @@ class Attempts:
     def _refuse_if_cut_short(self, candidate: Candidate, ending: Ending) -> None:
         settings = self.search.settings
         # Prose that has begun no call or tag may stop anywhere.
-        harmless = settings.guard or all(node.step.prose for node in candidate.nodes)
+        harmless = settings.guard or all(self._is_prose(candidate, n) for n in candidate.nodes)
         if ending.kind == End.LENGTH and not (ending.complete and harmless):
             self.tally.cut_short(self.count)
             raise self._cut_short(candidate.drawn)
@@ -194,15 +194,19 @@ class Attempts:
         candidate, hold = inspection.candidate, inspection.hold()
         nodes, count = candidate.nodes, self.sent
         lag = max([self.lag, *(len(stop.encode()) for stop in self.search.settings.stop)])
-        leading = not count or nodes[count - 1].step.prose
+        leading = not count or self._is_prose(candidate, nodes[count - 1])
         while count < len(nodes) and nodes[count].offset <= len(candidate.drawn) - lag:
-            leading = leading and nodes[count].step.prose
+            leading = leading and self._is_prose(candidate, nodes[count])
             if not leading and nodes[count].offset > hold:
                 break
             count += 1
         if count > self.sent:
             self.send(nodes[self.sent : count])
             self.sent = count
+
+    def _is_prose(self, candidate: Candidate, node: Node) -> bool:
+        tools = self.task.ask.tools
+        return candidate.is_prose(node, tools.prose_header if tools else b"")
 
     def _error(self, candidate: Candidate) -> ChecksFailed:
         violations = [v for v in candidate.outcome.violations if v not in candidate.implausible]

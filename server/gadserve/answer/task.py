@@ -30,6 +30,8 @@ class Tools:
     required: bool
     content: Any  # The schema of an answer that calls no tool, or None.
     parse: Callable[[str], list[tuple[str, str]]]  # From a text to its (name, arguments).
+    said: Callable[[str], str] | None = None  # From a text to its content, if markup may wrap it.
+    prose_header: bytes = b""  # Markup with which the model begins an answer that calls no tool.
 
 
 @dataclass
@@ -142,7 +144,7 @@ class Task:
         constraint = self.constraint
         if tools := self.ask.tools:
             plans = (self.tool_plans, self.content_plan, tools.required)
-            yield from texts.tool_documents(lambda text: tools.parse(thought + text), *plans, text)
+            yield from texts.tool_documents(tools.parse, tools.said, thought, *plans, text)
         elif self.document:
             yield texts.Embedded(self.document, 0, len(text))
         elif constraint.plans:

@@ -12,6 +12,7 @@ import numpy as np
 import xgrammar as xgr
 
 from gadserve.constraint.expr import BLANKS, Flag
+from gadserve.constraint.markup import Markup
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spec import Program
 from gadserve.constraint.tracker import State, Tracker
@@ -60,6 +61,10 @@ class Masker:
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
         self.compiled = vocabulary.compile(program.ebnf)
+        self._markup, self._special_prose = (
+            Markup(vocabulary, program.special),
+            program.special_prose,
+        )
         self._banned = list(vocabulary.special.difference(program.special))
         self._bitmask = np.zeros((1, -(-vocabulary.size // 32)), np.int32)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes
@@ -92,7 +97,7 @@ class Masker:
 
     def closing(self, state: State) -> list[int] | None:
         if state not in self._closings:
-            self._closings[state] = self.vocabulary.spell(state.closing())
+            self._closings[state] = self._markup.spell(state.closing())
         return self._closings[state]
 
     def mask(
@@ -102,7 +107,8 @@ class Masker:
             return known
         matcher.seek(settled, guessed).fill_next_token_bitmask(self._bitmask)
         allowed = self.vocabulary.unpack(self._bitmask.tobytes())
-        allowed[self._banned] = False
+        if not (self._special_prose and state and state.flags & Flag.PROSE):
+            allowed[self._banned] = False
         if state is None:
             return self.of(allowed)
         if self._loose and not state.flags & Flag.PROSE:

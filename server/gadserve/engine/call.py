@@ -7,6 +7,7 @@ from typing import Any
 
 from gadserve.answer.model import Calls
 from gadserve.answer.task import Ask
+from gadserve.engine.parsing import Parsing
 from gadserve.errors import ApiError
 
 # From turns of refused calls to the prompt that follows them, if it can be made.
@@ -34,6 +35,7 @@ class Call:
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)
     cut: set[int] = field(default_factory=set)  # The choices that ran out of tokens.
     scratchpads: list[tuple[int, dict[int, str]]] = field(default_factory=list)
+    parsing: Parsing = field(default_factory=Parsing)
 
     def take_scratchpads(self) -> dict[int, str]:
         return {first + i: pads.pop(i) for first, pads in self.scratchpads for i in list(pads)}

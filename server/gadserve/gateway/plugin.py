@@ -18,10 +18,12 @@ from gadserve.constraint.sandbox import Sandbox
 from gadserve.engine.client import Client
 from gadserve.engine.hooks import around
 from gadserve.engine.link import Link
-from gadserve.engine.wire import generates, load_vocabulary
+from gadserve.engine.tokens import load_vocabulary
+from gadserve.engine.wire import generates
 from gadserve.errors import ApiError, Unanswered
 from gadserve.gateway import grammar_check, openapi, replies
 from gadserve.gateway.requests import Gateway
+from gadserve.parsers import checked
 from gadserve.tables import open_tables
 
 _ROUTES = {
@@ -76,6 +78,7 @@ class Plugin:
         await constraints.sandbox.start()
         if not defaults.observe:
             await engine.collective_rpc("gadserve_install")
+            checked.install(state)
             # vLLM warns that it ignores the guided_* fields, but we honour them.
             logging.getLogger(OpenAIBaseModel.__module__).addFilter(
                 lambda record: "guided-decoding" not in str(record.msg)
