@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes, History
@@ -136,16 +137,35 @@ class Attempts:
             self._refuse_if_cut_short(candidate, ending)
 
     async def _program_changes(self, answer: Candidate, language: Language) -> Changes:
-        """A query that runs only because it asks something else is worse than an error."""
         meant = await programs.first_meant(self._prober, language)
         broken = [meant] if meant else []
         for candidate in self._rejected:
             text = candidate.text.decode(errors="replace")
             broken.append(programs.Broken(text, candidate.outcome.violations[0].message))
+        if broken:
+            self._refuse_another_query(answer.text.decode(errors="replace"), broken, language)
         changes = Changes()
         for text, message in broken:
             changes.repair(Violation("", "language", message), text)
         return changes
+
+    def _refuse_another_query(
+        self, answer: str, broken: list[programs.Broken], language: Language
+    ) -> None:
+        """A query that runs only because it asks something else is worse than an error."""
+        prompt = self.model.prompt()
+        self.filtered |= bool(language.ddl)
+        # At temperature 0 the later ones are what the search made of the first.
+        meant = broken[:1] if self.search.tree.greedy else broken
+        if any(language.is_plausible_repair(answer, each.text, prompt) for each in meant):
+            return
+        text, message = meant[0]
+        raise ChecksFailed(
+            f"The query failed the check 'language', and no small change makes it run. {message}",
+            violations=[asdict(Violation("", "language", message))],
+            candidate=text,
+            attempts=self.count,
+        )
 
     def _refuse_if_too_long(self, answer: Candidate) -> None:
         kept, rest = answer.tokens(self.model.encode)

@@ -14,9 +14,9 @@ import numpy as np
 from msgspec import Struct
 
 from gadserve.constraint.vocabulary import Ints
-from gadserve.quoting.characters import BLANK, among, code_points
-from gadserve.quoting.folding import Folded, other_spellings
 from gadserve.quoting.passages import Passages
+from gadserve.text.characters import BLANK, among, code_points
+from gadserve.text.folding import Folded, other_spellings
 
 SEPARATOR = 0xFF  # Never part of UTF-8.
 FAR = 255  # The most that `left` counts.
@@ -122,6 +122,6 @@ class _Layout:
             beyond = (returns + left[self._detours.joins]).repeat(returns - firsts + 1)
             left[firsts[0] : size] = beyond - here[firsts[0] : size]
         by_character = np.minimum(left, FAR).astype(np.uint8)
-        by_byte = by_character[1:].repeat(self._sizes)
+        by_byte: Ints = by_character[1:].repeat(self._sizes)
         by_byte[self.offsets[:-1]] = by_character[:-1]
         return by_byte
