@@ -34,6 +34,7 @@ class Family:
     header: str = ""  # Before an answer that calls no tool.
     may_skip_reasoning: bool = False
     parallel_calls: bool = True
+    hears_results: bool = True  # Its own template can render a call and its result.
     more_flags: tuple[str, ...] = ()
 
     def folder(self) -> Path:
@@ -63,12 +64,14 @@ FAMILIES = [
     Family(
         *("llama3.1", files.llama, "llama3_json"),
         each('{"name": "%s", "parameters": %s}', around="<|python_tag|>%s"),
+        parallel_calls=False,
     ),
-    Family("gemma3", files.gemma, "pythonic", pythonic),
+    Family("gemma3", files.gemma, "pythonic", pythonic, hears_results=False),
     Family(
         *("deepseek-v3", files.deepseek, "deepseek_v3"),
         each(_DEEPSEEK_CALL, "\n", "<｜tool▁calls▁begin｜>%s<｜tool▁calls▁end｜>"),
         *("deepseek_r1", "%s</think>"),
+        hears_results=False,
     ),
     Family(
         *("mistral-v3", files.tekken_v3, "mistral"),

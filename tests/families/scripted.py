@@ -23,7 +23,7 @@ class Script:
     def __init__(
         self, vocabulary: Vocabulary, tokenizer, text: str, then: str = "", spelt: str = ""
     ) -> None:
-        """The turn ends before `then`. In its last part, `spelt`, markup comes in ordinary tokens."""
+        """The turn ends before `then`. In `spelt`, its last part, markup is ordinary tokens."""
         self._vocabulary, self._text = vocabulary, f"{text}\0{then}".encode()
         added = (token for word, token in tokenizer.get_added_vocab().items() if word[0] == "<")
         marks = {*vocabulary.special, *added}

@@ -208,6 +208,17 @@ async def test_markup_in_ordinary_tokens_still_makes_a_call(app, stream):
     assert reply.called() == [CALL], reply
 
 
+@pytest.mark.parametrize("oddity", ["indented", "twice"])
+async def test_a_call_that_the_parser_overlooks_is_never_a_quiet_200(app, oddity):
+    """DeepSeek's parser reads no line break in arguments, and Llama's no two calls that touch."""
+    written = app.family.calls([CALL])
+    indented = written.replace(dumps(CALL[1]), json.dumps(CALL[1], indent=1, ensure_ascii=False))
+    twice = written + written.removeprefix("<|python_tag|>") * (app.family.name == "llama3.1")
+    will_write(app, indented if oddity == "indented" else twice)
+    reply = await app.chat(False, tools=TOOLS, retries=0)
+    assert reply.status == 422 or CALL in reply.called(), reply
+
+
 async def test_each_end_token_ends_a_call(app):
     for stop in app.core.engine.vocabulary.stops:
         will_call(app, CALL)
@@ -222,6 +233,9 @@ async def test_a_refused_call_is_told_to_the_model(app, stream):
     will_call(app, CALL)
     app.core.script, app.core.next_turn = first, app.core.script
     reply = await app.chat(stream, tools=TOOLS, on_bad_call="tell")
+    if not app.family.hears_results:
+        assert reply.error["calls"][0]["name"] == "refund"
+        return
     assert (reply.called(), reply.content) == ([CALL], ""), reply
     assert [repair["was"] for repair in reply.verification["repairs"]] == [250]
 

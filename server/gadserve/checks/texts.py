@@ -123,19 +123,22 @@ def tool_documents(
     tools: Mapping[str, CheckPlan],
     content: CheckPlan | None,
     required: bool,
+    written: int,
     text: bytes,
 ) -> Iterator[Embedded]:
     """Find the arguments as vLLM's parser will hand them to the caller.
 
     `said` returns the content of a text without calls, which may stand within markup. Both it
-    and `parser` see `thought` before the text.
+    and `parser` see `thought` before the text. The grammar has seen so many calls `written`, and
+    one that the parser overlooks is a failure.
     """
     decoded = text.decode(errors="replace")
     calls = parser(thought + decoded)
-    if not calls and required:
-        yield Embedded(None, 0, len(text))
-    elif not calls and content:
+    if content and not (calls or required):
         yield _content(content, text, said(thought + decoded).encode() if said else text)
+    elif len(calls) < max(written, required):
+        yield Embedded(None, 0, len(text))
+        return
     offset = 0
     for name, arguments in calls:
         if place := _locate(decoded, arguments, offset):

@@ -125,8 +125,9 @@ class Gateway:
             content = json.loads(source) if kind == "json" else None
         except ValueError as fault:
             raise InvalidConstraint(f"The constraint is not JSON: {fault}.") from None
+        said = partial(self._content, request)
         required = only_functions and request.tool_choice != "auto"
-        return Tools(parameters, required, content, calls, partial(self._content, request))
+        return Tools(parameters, required, content, calls, said, only_functions)
 
     def parser(self, request: Any) -> Any:
         chat = self.chat
