@@ -215,7 +215,9 @@ class Attempts:
         nodes, count = candidate.nodes, self.sent
         lag = max([self.lag, *(len(stop.encode()) for stop in self.search.settings.stop)])
         leading = not count or self._is_prose(candidate, nodes[count - 1])
-        while count < len(nodes) and nodes[count].offset <= len(candidate.drawn) - lag:
+        calls = (n.offset for n in nodes[count:] if self.lag and not self._is_prose(candidate, n))
+        reach = next(calls, len(candidate.drawn)) - lag
+        while count < len(nodes) and nodes[count].offset <= reach:
             leading = leading and self._is_prose(candidate, nodes[count])
             if not leading and nodes[count].offset > hold:
                 break

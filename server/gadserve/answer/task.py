@@ -31,6 +31,7 @@ class Tools:
     content: Any  # The schema of an answer that calls no tool, or None.
     parse: Callable[[str], list[tuple[str, str]]]  # From a text to its (name, arguments).
     said: Callable[[str], str] | None = None  # From a text to its content, if markup may wrap it.
+    parses_all: bool = False  # `parse` leaves out no kind of tool.
     prose_header: bytes = b""  # Markup with which the model begins an answer that calls no tool.
 
 
@@ -141,13 +142,18 @@ class Task:
         return Found(plan, root and root.named(failure.violation.path), located)
 
     def _embedded(self, thought: str, text: bytes) -> Iterator[texts.Embedded]:
-        constraint = self.constraint
         if tools := self.ask.tools:
             plans = (self.tool_plans, self.content_plan, tools.required)
-            yield from texts.tool_documents(tools.parse, tools.said, thought, *plans, text)
+            written = len(list(self._tagged(text))) if tools.parses_all else 0
+            yield from texts.tool_documents(tools.parse, tools.said, thought, *plans, written, text)
         elif self.document:
             yield texts.Embedded(self.document, 0, len(text))
-        elif constraint.plans:
+        else:
+            yield from self._tagged(text)
+
+    def _tagged(self, text: bytes) -> Iterator[texts.Embedded]:
+        constraint = self.constraint
+        if constraint.plans and constraint.spec.kind == "structural_tag" and constraint.built.loose:
             yield from texts.tagged_documents(constraint.start().state, constraint.plans, text)
 
     def doubt(self, text: bytes) -> int | None:

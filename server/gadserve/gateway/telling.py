@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from openai.types.responses import ResponseFunctionToolCall
+from vllm.exceptions import VLLMClientError
 
 from gadserve.answer.model import Calls
 from gadserve.engine.call import Call, Rendered, current_call
@@ -27,7 +28,8 @@ async def prompt_after(
     call = Call(only_renders=True)
     token = current_call.set(call)
     try:
-        with suppress(Rendered, ValueError):  # The conversation may have grown too long.
+        # The conversation may have grown too long, or the template may know no tool results.
+        with suppress(Rendered, ValueError, VLLMClientError):
             await create(request.model_copy(update=longer | fields), None)
     finally:
         current_call.reset(token)
