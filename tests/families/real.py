@@ -52,17 +52,18 @@ def _a_schema(server, stream, body):
     reply = server.reply(
         "I want my money back now! Triage this as JSON.", stream, **shaped(TICKET), **body
     )
-    assert reply.error is None
+    assert reply.error is None, reply.error
     jsonschema_rs.validate(TICKET, json.loads(reply.content))
     assert reply.verification["violations"] == []
 
 
 def _quotes(server, stream, body):
-    schema = closed(quote={"type": "string", "x-check": {"quote": {"of": "letter"}}})
-    for letter in SENTENCES:
-        given = {"context": {"letter": letter}, **shaped(schema), **body}
+    steered = {"quote": {"of": "letter"}, "enforce": "steer"}  # A small model cannot copy these.
+    schema = closed(quote={"type": "string", "x-check": steered})
+    for letter in SENTENCES[stream::2]:
+        given = {"context": {"letter": letter}, "max_tokens": 40, **shaped(schema), **body}
         reply = server.reply(f"Quote this letter as JSON: {letter}", stream, **given)
-        assert reply.error is None
+        assert reply.error is None, reply.error
         (span,) = reply.verification["spans"]
         assert json.loads(reply.content)["quote"] == letter[span["start"] : span["end"]] != ""
 
@@ -71,6 +72,6 @@ def _the_guard(server, stream, body):
     schema = {"type": "array", "items": {"type": "string"}}
     given = shaped(schema) | body | {"max_tokens": 24, "min_tokens": 24}
     reply = server.reply("List forty towns, as a JSON array.", stream, **given)
-    assert reply.error is None
+    assert reply.error is None, reply.error
     jsonschema_rs.validate(schema, json.loads(reply.content))
     assert reply.tokens <= 24

@@ -9,7 +9,7 @@ import pytest
 
 from tests.families import files
 from tests.families.catalogue import FAMILIES
-from tests.test_runner_v2 import NEWEST, newest_vllm
+from tests.test_runner_v2 import HERE, NEWEST, newest_vllm
 
 MISTRAL_COMMON = (
     "mistral-common==1.13.1"  # This vLLM needs it, and the installed one cannot use it.
@@ -21,7 +21,12 @@ SUITE = Path(__file__).with_name("test_conformance.py")
 
 def newest_path() -> str:
     mistral = files.cached(MISTRAL_COMMON, lambda folder: files.install(folder, MISTRAL_COMMON))
-    paths = [newest_vllm(), mistral, *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [
+        HERE / "v2_on_cpu",
+        newest_vllm(),
+        mistral,
+        *filter(None, [os.environ.get("PYTHONPATH")]),
+    ]
     return os.pathsep.join(map(str, paths))
 
 
@@ -34,7 +39,18 @@ def test_every_cell(names):
         if family.name in names:
             family.folder()  # Skips here, where it can be seen.
     env = os.environ | {"PYTHONPATH": newest_path(), "TEST_VLLM_VERSION": NEWEST}
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", "-m", ""]
+    env["TRITON_INTERPRET"] = "1"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "--maxfail=20",
+        "--show-capture=no",
+        "-m",
+        "",
+    ]
     chosen = ["-k", " or ".join(names), SUITE]
     run = subprocess.run([*command, *chosen], env=env, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

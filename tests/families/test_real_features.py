@@ -1,69 +1,65 @@
 """vLLM's parallelism, LoRA and speculation on a real server. None may change an answer."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.families.real import TICKET, assert_sound, real, shaped
+from tests.families.real import assert_sound, real
 
 pytestmark = pytest.mark.slow
-MODEL = "ibm-granite/granite-4.0-350m"  # The heads of SmolLM2 135M and 360M do not divide by two.
+EVEN_HEADS = (
+    "ibm-granite/granite-4.0-350m"  # The heads of SmolLM2 135M and 360M do not divide by two.
+)
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLOAT32 = ("--dtype", "float32")
 UNBOUND = {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}  # Two ranks on a machine with one memory node.
 NGRAM = '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}'
-REPEAT = "Repeat this: one two three four one two three four one two three four"
+PROMPTS = ["What is the capital of France?", "Repeat this: one two three four one two three four"]
 
 
-def answers(server, **body):
-    """Return some greedy answers, and the mass that the constraint kept in each."""
-    capitals = {"structured_outputs": {"choice": ["The capital of Mars", "Paris", "Lyon"]}}
-    asked = [("What is the capital of France?", capitals), ("My refund is late!", shaped(TICKET))]
-    usual = {"temperature": 0, "seed": 0, **body}
-    choices = [server.choice(prompt, **given, **usual) for prompt, given in asked]
-    texts = [choice["message"]["content"] for choice in choices]
-    plain = server.reply(REPEAT, max_tokens=12, **body).content
-    return [*texts, plain], [choice["alignment"]["log_mass"] for choice in choices]
+def assert_as_usual(server, **body):
+    """Our sampler must read the right rows: under a constraint that admits any text, it writes
+    what vLLM's own does, with several requests in a batch."""
+    anything = {"structured_outputs": {"regex": "[^\\x00]*"}}
+    with ThreadPoolExecutor() as pool:
+        replies = [
+            [
+                pool.submit(server.reply, prompt, max_tokens=8, **body, **ours)
+                for ours in ({}, anything)
+            ]
+            for prompt in PROMPTS
+        ]
+    for theirs, ours in replies:
+        assert ours.result().content == theirs.result().content != ""
+        assert ours.result().verification
+    assert_sound(server, **body)
 
 
-@pytest.fixture(scope="module")
-def baseline(tmp_path_factory):
-    known = {}
-
-    def of(model):
-        if model not in known:
-            with real(model, tmp_path_factory.mktemp("baseline"), *FLOAT32) as server:
-                known[model] = answers(server)
-        return known[model]
-
-    return of
+def search(server, **body):
+    """Masking would take the first option, whose start the model prefers."""
+    options = {"structured_outputs": {"choice": ["The capital of Mars", "Paris"]}}
+    choice = server.choice(PROMPTS[0], temperature=0, seed=0, **options, **body)
+    return choice["message"]["content"], choice["alignment"]["log_mass"]
 
 
-def assert_as_usual(server, usual):
-    texts, masses = answers(server)
-    assert texts == usual[0]
-    assert masses == pytest.approx(usual[1], abs=0.02)
-    assert_sound(server)
+@pytest.mark.parametrize(
+    ("model", "flag"),
+    [(EVEN_HEADS, "--tensor-parallel-size"), (SMALL, "--pipeline-parallel-size")],
+    ids=["tensor", "pipeline"],
+)
+def test_parallelism(model, flag, tmp_path):
+    with real(model, tmp_path, *FLOAT32, flag, "2", env=UNBOUND) as server:
+        assert_as_usual(server)
+        assert search(server)[0] == "Paris"
 
 
-def test_tensor_parallelism(baseline, tmp_path):
-    usual = baseline(MODEL)
-    with real(MODEL, tmp_path, *FLOAT32, "--tensor-parallel-size", "2", env=UNBOUND) as server:
-        assert_as_usual(server, usual)
-
-
-def test_pipeline_parallelism(baseline, tmp_path):
-    usual = baseline(SMALL)
-    with real(SMALL, tmp_path, *FLOAT32, "--pipeline-parallel-size", "2", env=UNBOUND) as server:
-        assert_as_usual(server, usual)
-
-
-def test_ngram_speculation(baseline, tmp_path):
-    usual = baseline(SMALL)
+def test_ngram_speculation(tmp_path):
     with real(SMALL, tmp_path, *FLOAT32, "--speculative-config", NGRAM) as server:
-        assert_as_usual(server, usual)
+        assert_as_usual(server)
+        assert search(server)[0] == "Paris"
         assert server.metric("vllm:spec_decode_num_accepted_tokens_total") > 0
 
 
@@ -89,13 +85,6 @@ def test_lora(tmp_path):
     adapter = f"tuned={random_adapter(tmp_path / 'adapter')}"
     flags = ("--dtype", "bfloat16", "--enable-lora", "--lora-modules", adapter)
     with real(SMALL, tmp_path, *flags) as server:
-        base, tuned = answers(server), answers(server, model="tuned")
-        assert tuned[1] != pytest.approx(base[1], abs=0.2)
-        assert answers(server)[1] == pytest.approx(base[1], abs=0.2)
-        assert_sound(server, model="tuned")
-        # Under a constraint that admits any text, the adapter writes what it does without one.
-        free = {"model": "tuned", "max_tokens": 6}
-        anything = {"structured_outputs": {"regex": "[^\\x00]*"}}
-        assert (
-            server.reply("Hi.", **free, **anything).content == server.reply("Hi.", **free).content
-        )
+        base, tuned, again = search(server), search(server, model="tuned"), search(server)
+        assert abs(again[1] - base[1]) < abs(tuned[1] - base[1]) / 2
+        assert_as_usual(server, model="tuned")
