@@ -95,7 +95,7 @@ async def serving(family: Family, *flags: str):
         with (
             patch.object(EngineCoreClient, "make_async_mp_client", lambda **_: core),
             # Each copy of a tokenizer for another thread would take seconds.
-            patch("vllm.renderers.hf.maybe_make_thread_pool", lambda tokenizer, *_: tokenizer),
+            patch("vllm.renderers.hf.maybe_make_thread_pool", create=True),
         ):
             engine = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
         engine._supported_tasks = tasks = ("generate",)

@@ -17,6 +17,7 @@ SENTENCES = ["Zażółć gęślą jaźń.", "退款需要五天。", "🧾🦩"]
 AMOUNT = closed(amount={"type": "integer", "maximum": 100})
 REFUND = {"name": "refund", "description": "Refund an amount in dollars.", "parameters": AMOUNT}
 TOOLS = [{"type": "function", "function": REFUND}]
+HERMES = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 
 
 class Real(Served):

@@ -7,12 +7,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.families.real import assert_sound, real
+from tests.families.real import HERMES, TOOLS, assert_sound, real
 
 pytestmark = pytest.mark.slow
-EVEN_HEADS = (
-    "ibm-granite/granite-4.0-350m"  # The heads of SmolLM2 135M and 360M do not divide by two.
-)
+GRANITE = "ibm-granite/granite-4.0-350m"  # The heads of SmolLM2 135M and 360M do not divide by two.
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLOAT32 = ("--dtype", "float32")
 UNBOUND = {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}  # Two ranks on a machine with one memory node.
@@ -45,13 +43,27 @@ def search(server, **body):
     return choice["message"]["content"], choice["alignment"]["log_mass"]
 
 
-@pytest.mark.parametrize(
-    ("model", "flag"),
-    [(EVEN_HEADS, "--tensor-parallel-size"), (SMALL, "--pipeline-parallel-size")],
-    ids=["tensor", "pipeline"],
-)
-def test_parallelism(model, flag, tmp_path):
-    with real(model, tmp_path, *FLOAT32, flag, "2", env=UNBOUND) as server:
+def assert_calls_keep_their_bound(server, **body):
+    for stream in (False, True):
+        reply = server.reply("Refund 25 dollars.", stream, tools=TOOLS, **body)
+        assert reply.called() == [("refund", {"amount": 25})], reply
+        reply = server.reply(
+            "Refund 250 dollars.", stream, tools=TOOLS, tool_choice="required", **body
+        )
+        assert reply.calls == [], reply
+        assert json.loads(reply.error["calls"][0]["arguments"]) == {"amount": 250}
+
+
+def test_granite_with_tensor_parallelism(tmp_path):
+    flags = (*FLOAT32, *HERMES, "--tensor-parallel-size", "2")
+    with real(GRANITE, tmp_path, *flags, env=UNBOUND) as server:
+        assert_as_usual(server)
+        assert search(server)[0] == "Paris"
+        assert_calls_keep_their_bound(server)
+
+
+def test_pipeline_parallelism(tmp_path):
+    with real(SMALL, tmp_path, *FLOAT32, "--pipeline-parallel-size", "2", env=UNBOUND) as server:
         assert_as_usual(server)
         assert search(server)[0] == "Paris"
 

@@ -8,28 +8,10 @@ import pytest
 from PIL import Image
 
 from tests.families.catalogue import FAMILIES
-from tests.families.real import TICKET, TOOLS, assert_sound, real, shaped
+from tests.families.real import HERMES, TICKET, TOOLS, assert_sound, real, shaped
 from tests.toy import closed
 
 pytestmark = pytest.mark.slow
-HERMES = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
-
-
-def assert_calls_keep_their_bound(server, **body):
-    for stream in (False, True):
-        reply = server.reply("Refund 25 dollars.", stream, tools=TOOLS, **body)
-        assert reply.called() == [("refund", {"amount": 25})], reply
-        reply = server.reply(
-            "Refund 250 dollars.", stream, tools=TOOLS, tool_choice="required", **body
-        )
-        assert reply.calls == [], reply
-        assert json.loads(reply.error["calls"][0]["arguments"]) == {"amount": 250}
-
-
-def test_granite(tmp_path):
-    with real("ibm-granite/granite-4.0-350m", tmp_path, *HERMES) as server:
-        assert_sound(server)
-        assert_calls_keep_their_bound(server)
 
 
 def test_smolvlm(tmp_path):

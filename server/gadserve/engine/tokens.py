@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
 from vllm.config import VllmConfig
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
@@ -35,5 +34,7 @@ def _as_vllm_reads(config: VllmConfig, tokenizer: Any, size: int) -> tuple[list[
 
 def _tekken(tokenizer: Any) -> tuple[list[bytes], list[int]]:
     """vLLM's own table has U+FFFD for each token that is a part of a character."""
+    from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy  # Slow to import.
+
     tekken, keep = tokenizer.tokenizer, SpecialTokenPolicy.KEEP
     return [tekken.id_to_byte_piece(i, keep) for i in range(tekken.n_words)], [tekken.eos_id]

@@ -1,6 +1,7 @@
 """Extend the parser of each route, for the requests that we answer."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -41,10 +42,11 @@ class _Checked(_Base):  # type: ignore[misc]
             return harmony.adjust(super().adjust_request, request, call)
         if mistral.is_parser(self):
             return mistral.adjust(self, request, call)
+        own = copy(request.extract_structured_outputs())
         request = super().adjust_request(request)
         constraint = request.extract_structured_outputs()
         if not call.ask.tools:
-            call.parsing.rewritten = constraint != call.parsing.constraint
+            call.parsing.constraint, call.parsing.rewritten = own, constraint != own
             return request
         if constraint is None and (tag := untagged.tag_for(self.tool_parser)):
             request.structured_outputs = StructuredOutputsParams(structural_tag=tag)
