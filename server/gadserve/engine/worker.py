@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from vllm.distributed import get_pp_group
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from gadserve.engine.wire import OWN_EXTENSION, uses_v2_runner
@@ -24,3 +25,12 @@ class Extension(_Base):  # type: ignore[misc]
                 from gadserve.engine.runner_v1 import V1Adapter
 
                 runner.gadserve = V1Adapter(runner)
+                _prepare_pipeline_stage(runner)
+
+
+def _prepare_pipeline_stage(runner: Any) -> None:
+    """vLLM makes a stage's input buffer while it warms up, which an eager CPU worker skips."""
+    if not get_pp_group().is_first_rank and runner.intermediate_tensors is None:
+        runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+            batch_size=runner.max_num_tokens, dtype=runner.model_config.dtype, device=runner.device
+        )
