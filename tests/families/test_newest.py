@@ -11,20 +11,18 @@ from tests.families import files
 from tests.families.catalogue import FAMILIES
 from tests.test_runner_v2 import HERE, NEWEST, newest_vllm
 
-MISTRAL_COMMON = (
-    "mistral-common==1.13.1"  # This vLLM needs it, and the installed one cannot use it.
-)
+ITS_OWN = ("mistral-common==1.13.1", "xgrammar==0.2.9")  # What this vLLM asks for.
 IN_CI = "gpt-oss"  # The family that depends most on special tokens.
 OTHERS = [family.name for family in FAMILIES if family.name != IN_CI]
 SUITE = Path(__file__).with_name("test_conformance.py")
 
 
 def newest_path() -> str:
-    mistral = files.cached(MISTRAL_COMMON, lambda folder: files.install(folder, MISTRAL_COMMON))
+    own = files.cached("-".join(ITS_OWN), lambda folder: files.install(folder, *ITS_OWN))
     paths = [
         HERE / "v2_on_cpu",
         newest_vllm(),
-        mistral,
+        own,
         *filter(None, [os.environ.get("PYTHONPATH")]),
     ]
     return os.pathsep.join(map(str, paths))

@@ -133,7 +133,7 @@ class Gateway:
         chat = self.chat
         if chat.parser_cls is None:
             raise ApiError("tools need a server with --tool-call-parser.", param="tools")
-        kwargs = chat.default_chat_template_kwargs | (request.chat_template_kwargs or {})
+        kwargs = chat.online_renderer.effective_chat_template_kwargs(_single(request))
         tokenizer, model = chat.renderer.tokenizer, chat.model_config
         return chat.parser_cls(
             tokenizer, request.tools, chat_template_kwargs=kwargs, model_config=model
@@ -165,10 +165,15 @@ def _is_batch(request: Any) -> bool:
     return hasattr(request, "to_chat_completion_request")
 
 
+def _single(request: Any) -> Any:
+    """The items of a batch share all but their messages, so the first stands for them."""
+    return (
+        request.to_chat_completion_request(request.messages[0]) if _is_batch(request) else request
+    )
+
+
 def constraint_of(request: Any) -> StructuredOutputsParams | None:
-    if _is_batch(request):  # Its items share one constraint.
-        request = request.to_chat_completion_request(request.messages[0])
-    given: StructuredOutputsParams | None = request.extract_structured_outputs()
+    given: StructuredOutputsParams | None = _single(request).extract_structured_outputs()
     return given
 
 
