@@ -5,13 +5,12 @@ from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.parser.abstract_parser import Parser
 from vllm.sampling_params import StructuredOutputsParams
 
 from gadserve.engine.call import Call, current_call
 from gadserve.parsers import harmony, mistral, untagged
-from gadserve.parsers.streams import CallStream
+from gadserve.parsers.streams import CallStream, delta_of
 
 _Base: Any = Parser if TYPE_CHECKING else object
 _ATTRIBUTES = ("parser", "parser_cls")
@@ -88,8 +87,8 @@ class _Checked(_Base):  # type: ignore[misc]
         cut = max(start - before, 0)
         thought, answer = delta_text[:cut], delta_text[cut:]
         last = stock(delta_text=thought, **kwargs | {"finished": True}) if thought else None
-        said = {"reasoning": last and last.reasoning, "content": answer}
-        return DeltaMessage(**{k: v for k, v in said.items() if v}) if any(said.values()) else None
+        reasoning = last and last.reasoning
+        return delta_of(reasoning=reasoning, content=answer) if reasoning or answer else None
 
     def _answer_start(self, output: str) -> int | None:
         """An answer skips the parser, which would take a `<think>` in a string for markup."""

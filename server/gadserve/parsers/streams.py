@@ -46,12 +46,16 @@ class CallStream:
         if self._content and not calls:
             return None
         shown = getattr(request, "include_reasoning", True)
-        rest = {
-            "reasoning": _unsent(reasoning, self._reasoning) if shown else "",
-            "content": _unsent(content, self._content),
-            "tool_calls": [_whole_call(*numbered) for numbered in enumerate(calls or ())],
-        }
-        return DeltaMessage(**{name: value for name, value in rest.items() if value})
+        return delta_of(
+            reasoning=_unsent(reasoning, self._reasoning) if shown else "",
+            content=_unsent(content, self._content),
+            tool_calls=[_whole_call(*numbered) for numbered in enumerate(calls or ())],
+        )
+
+
+def delta_of(**fields: Any) -> DeltaMessage:
+    """The empty fields stay unset, which keeps them out of the stream."""
+    return DeltaMessage(**{name: value for name, value in fields.items() if value})
 
 
 def _unsent(whole: str | None, sent: str) -> str:
