@@ -17,7 +17,8 @@ from gadserve.constraint.sandbox import Sandbox
 from gadserve.engine.client import Client
 from gadserve.engine.hooks import around
 from gadserve.engine.link import Link
-from gadserve.engine.wire import generates, load_vocabulary
+from gadserve.engine.tokens import load_vocabulary
+from gadserve.engine.wire import generates
 from gadserve.errors import ApiError
 from gadserve.gateway import (
     batch,
@@ -31,6 +32,7 @@ from gadserve.gateway import (
 from gadserve.gateway.exchange import this_exchange
 from gadserve.gateway.middleware import Middleware
 from gadserve.gateway.requests import Gateway
+from gadserve.parsers import checked
 from gadserve.tables import open_tables
 
 
@@ -93,6 +95,7 @@ class Plugin:
         if not defaults.observe:
             await engine.collective_rpc("gadserve_install")
             custom_tools.install()
+            checked.install(state)
             # vLLM warns that it ignores the guided_* fields, but we honour them.
             logging.getLogger(OpenAIBaseModel.__module__).addFilter(
                 lambda record: "guided-decoding" not in str(record.msg)
