@@ -29,6 +29,11 @@ class Candidate:
         return self.nodes[-1].ending if self.nodes else None
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the model ended it, and `max_tokens` took nothing from it."""
+        return bool(self.ending and self.ending.kind == End.STOP) and not self.filled
+
+    @property
     def answer(self) -> bytes:
         """The text without the items that were dropped."""
         return apply(self.drawn, self._changes())
@@ -39,6 +44,11 @@ class Candidate:
 
     def drawn_offset(self, offset: int) -> int:
         return drawn_offset(offset, self.edits)
+
+    def is_prose(self, node: Node, header: bytes) -> bool:
+        """Whether a token is free text, or a part of the `header` that has announced some."""
+        announces = node.offset <= len(header) and self.drawn.startswith(header)
+        return node.step.prose or (bool(header) and announces)
 
     def within(self, start: int, end: int) -> list[Node]:
         return within(self.nodes, start, end)

@@ -59,6 +59,8 @@ async def begin(
 
 def keep(answer: Candidate, prefill: str) -> None:
     """Move the answer's changes behind the prefill, which the caller holds already."""
+    if not prefill:
+        return
     given, text = prefill.encode(), answer.answer
     if not text.startswith(given):
         raise ChecksFailed(
@@ -113,7 +115,7 @@ def _refuse_begun_call(task: Task, cursor: Cursor | None) -> None:
         return
     is_prose = cursor is None or cursor.state.flags & Flag.PROSE
     is_content = tools.content is not None and text.lstrip().startswith(("{", "["))
-    if tools.required or tools.parse(text) or not (is_prose or is_content):
+    if tools.required or not (is_prose or is_content) or tools.parse(text):
         raise ApiError("A prefill cannot hold or begin a tool call. Remove it.", param="messages")
 
 

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+from gadserve.constraint.markup import Markup
 from gadserve.constraint.spec import Built
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.engine.hooks import around
@@ -36,7 +38,7 @@ class Link:
         self.vocabulary = vocabulary
         self.tickets = itertools.count()
         self.inboxes: dict[int, list[bytes]] = {}
-        # By engine and grammar: that it has been sent, and the lessons waiting to go with an order.
+        # By engine and grammar: that it has been sent, and the lessons waiting to go with a rollout.
         self.sent: LRUCache[tuple[int | None, str], bool] = LRUCache(4096)
         self.lessons: LRUCache[tuple[int | None, str, str | None], list[Lesson]] = LRUCache(256)
         parallel = engine.vllm_config.parallel_config
@@ -90,6 +92,10 @@ class EngineRollouts:
     built: Built
     first: First = field(default_factory=First)
     lead: Sequence[int] = ()
+
+    @cached_property
+    def markup(self) -> Markup:
+        return Markup(self.link.vocabulary, self.built.special)
 
     def size(self, token: int) -> int:
         vocabulary = self.link.vocabulary
@@ -148,8 +154,8 @@ class EngineRollouts:
     def _rank(self) -> int | None:
         return self.arguments.get("data_parallel_rank")
 
-    async def _run(self, order: RolloutRequest) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
-        ticket, settings, prefix = next(self.link.tickets), order.settings, order.start.prefix
+    async def _run(self, rollout: RolloutRequest) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
+        ticket, settings, prefix = next(self.link.tickets), rollout.settings, rollout.start.prefix
         params = SamplingParams(
             temperature=0,
             max_tokens=settings.max_tokens - len(prefix),
@@ -159,7 +165,7 @@ class EngineRollouts:
             output_kind=RequestOutputKind.DELTA if settings.live else RequestOutputKind.FINAL_ONLY,
             extra_args={
                 **(self.params.extra_args or {}),
-                KEY: (ticket, msgspec.msgpack.encode(order)),
+                KEY: (ticket, msgspec.msgpack.encode(rollout)),
             },
             skip_clone=True,
             **{name: getattr(self.params, name) for name in _THEIRS},

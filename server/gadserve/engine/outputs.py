@@ -15,7 +15,6 @@ from gadserve.answer.choices import Choice
 from gadserve.engine.link import EngineRollouts
 from gadserve.engine.thinking import Thought
 from gadserve.rollout.kinds import Score, Start
-from gadserve.rollout.messages import End
 from gadserve.rollout.settings import Settings
 from gadserve.search.tree import Node
 
@@ -66,9 +65,12 @@ class Outputs:
         """Return all of a choice that has not been sent."""
         candidate, thought, ending = choice.candidate, choice.thought, choice.candidate.ending
         assert ending and isinstance(thought, Thought)
-        nodes, (kept, rest) = candidate.nodes, candidate.tokens(self._vocabulary.encode)
+        nodes, markup = candidate.nodes, self._rollouts.markup
         text = bytearray(candidate.answer)
         del text[: nodes[choice.sent - 1].offset if choice.sent else 0]
+        kept, rest = candidate.tokens(markup.encode)
+        if markup.is_misspelt([node.step.token for node in nodes[choice.sent : kept]] + rest):
+            kept, rest = choice.sent, markup.encode(bytes(text))
         own = nodes[choice.sent : kept]
         tokens, logprobs = [node.step.token for node in own], [node.logprobs for node in own]
         tokens += rest
@@ -80,7 +82,7 @@ class Outputs:
                 self.scratchpads[index] = thought.scratchpad
         piece = self.piece(index, bytes(text), tokens, logprobs)
         piece.text += self._decoders[index].decode(b"", final=True)
-        piece.finish_reason = "stop" if ending.kind == End.STOP else "length"
+        piece.finish_reason = "stop" if candidate.is_whole else "length"
         return piece
 
     def output(self, pieces: list[CompletionOutput], finished: bool) -> RequestOutput:

@@ -18,14 +18,9 @@ from vllm.v1.request import Request, RequestStatus
 
 from gadserve.engine.hooks import around
 from gadserve.engine.tails import Tails
-from gadserve.engine.wire import (
-    KEY,
-    OWN_SCHEDULER,
-    Sampling,
-    generates,
-    load_vocabulary,
-    uses_v2_runner,
-)
+from gadserve.engine.tokens import load_vocabulary
+from gadserve.engine.unsupported import refuse_config
+from gadserve.engine.wire import KEY, OWN_SCHEDULER, Sampling, generates, uses_v2_runner
 from gadserve.rollout.host import Host
 from gadserve.rollout.messages import RolloutRequest
 from gadserve.sampler.rows import Drawn
@@ -46,6 +41,7 @@ class Scheduler:
         if own := os.environ.get(OWN_SCHEDULER):
             base = resolve_obj_by_qualname(own)
         if generates(vllm_config):
+            refuse_config(vllm_config)
             base = type("RolloutScheduler", (_Rollouts, base), {})
         return base(vllm_config=vllm_config, **kwargs)
 
@@ -88,10 +84,10 @@ class _Rollouts(_Base):  # type: ignore[misc]
         if extra and KEY in extra:
             ticket, encoded = extra[KEY]
             extra[KEY] = ticket  # The workers have no use for the rest.
-            order = msgspec.msgpack.decode(encoded, type=RolloutRequest)
+            rollout = msgspec.msgpack.decode(encoded, type=RolloutRequest)
             tokens = request.prompt_token_ids or []
             self._host.add(
-                request.request_id, order, tokens[: len(tokens) - len(order.start.prefix)]
+                request.request_id, rollout, tokens[: len(tokens) - len(rollout.start.prefix)]
             )
         super().add_request(request)
 

@@ -20,6 +20,7 @@ from gadserve.checks.base import Sources
 from gadserve.config import Config
 from gadserve.engine.call import Call, current_call
 from gadserve.engine.params import source_of
+from gadserve.engine.parsing import Parsing, is_plain
 from gadserve.engine.wire import KEY
 from gadserve.errors import ApiError, InvalidConstraint
 from gadserve.gateway import prompts, telling
@@ -62,7 +63,7 @@ class Gateway:
                     raise
             call = None
         if call is None:
-            return await create(request, raw_request)
+            return await _plainly(create, request, raw_request)
         if call.ask.tools and not _is_batch(request):
             call.render = partial(telling.prompt_after, create, request.model_copy())
         token = current_call.set(call)
@@ -109,10 +110,12 @@ class Gateway:
         streams = bool(getattr(request, "stream", False)) and not getattr(
             request, "background", False
         )
-        return Call(ask, streams, lambda text: self._parse(request, text)[1] or "", request)
+        content = partial(self._content, request)
+        return Call(ask, streams, content, request, parsing=Parsing(given))
 
     def _tools(self, request: Any, given: StructuredOutputsParams | None) -> Tools:
-        functions = [getattr(tool, "function", tool) for tool in get_function_tools(request.tools)]
+        shown: list[Any] = get_function_tools(request.tools)
+        functions = [getattr(tool, "function", tool) for tool in shown]
         parameters = {each.name: each.parameters or _NO_PARAMETERS for each in functions}
         only_functions = all(get_function_tools([tool]) for tool in request.tools)
         kind, source = source_of(given)
@@ -125,17 +128,22 @@ class Gateway:
             content = json.loads(source) if kind == "json" else None
         except ValueError as fault:
             raise InvalidConstraint(f"The constraint is not JSON: {fault}.") from None
-        return Tools(parameters, only_functions and request.tool_choice != "auto", content, calls)
+        said = partial(self._content, request)
+        required = only_functions and request.tool_choice != "auto"
+        return Tools(parameters, required, content, calls, said, only_functions)
 
     def parser(self, request: Any) -> Any:
         chat = self.chat
         if chat.parser_cls is None:
             raise ApiError("tools need a server with --tool-call-parser.", param="tools")
-        kwargs = chat.default_chat_template_kwargs | (request.chat_template_kwargs or {})
+        kwargs = chat.online_renderer.effective_chat_template_kwargs(_single(request))
         tokenizer, model = chat.renderer.tokenizer, chat.model_config
         return chat.parser_cls(
             tokenizer, request.tools, chat_template_kwargs=kwargs, model_config=model
         )
+
+    def _content(self, request: Any, text: str) -> str:
+        return self._parse(request, text)[1] or ""
 
     def _parse(self, request: Any, text: str) -> Any:
         """Split a text into reasoning, content and tool calls, just as the route will."""
@@ -148,14 +156,27 @@ class Gateway:
         )
 
 
+async def _plainly(create: Callable[..., Awaitable[Any]], request: Any, raw_request: Any) -> Any:
+    token = is_plain.set(True)
+    try:
+        return await create(request, raw_request)
+    finally:
+        is_plain.reset(token)
+
+
 def _is_batch(request: Any) -> bool:
     return hasattr(request, "to_chat_completion_request")
 
 
+def _single(request: Any) -> Any:
+    """The items of a batch share all but their messages, so the first stands for them."""
+    return (
+        request.to_chat_completion_request(request.messages[0]) if _is_batch(request) else request
+    )
+
+
 def constraint_of(request: Any) -> StructuredOutputsParams | None:
-    if _is_batch(request):  # Its items share one constraint.
-        request = request.to_chat_completion_request(request.messages[0])
-    given: StructuredOutputsParams | None = request.extract_structured_outputs()
+    given: StructuredOutputsParams | None = _single(request).extract_structured_outputs()
     return given
 
 
