@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 from gadserve.answer.choices import Answering, Choice
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.model import Calls
-from gadserve.answer.options import Defaults, Options
 from gadserve.answer.tally import Tally
-from gadserve.answer.task import Ask, Task, Tools
 from gadserve.checks.base import Sources
 from gadserve.config import Config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.languages import resolve
+from gadserve.request.options import Defaults, Options
+from gadserve.request.parsed import ParsedRequest, Tools
 from gadserve.rollout.host import Host, pool_size
 from gadserve.rollout.kinds import Start
 from gadserve.rollout.messages import Lesson, Report, RolloutRequest
@@ -63,10 +64,10 @@ class Engine:
         """`fields` are our request fields, and `sampling` those of `Sampling`."""
         options = Options.read(fields or {}, Defaults())
         language = await resolve(options.language, Config()) if options.language else None
-        ask = Ask(options, Sources(options.context), label, tools, language)
-        task = await Task.prepare(ask, spec, self.constraints)
+        parsed = ParsedRequest(options, Sources(options.context), label, tools, language)
+        compiled = await CompiledRequest.prepare(parsed, spec, self.constraints)
         settings = Settings(
-            task.constraint.key,
+            compiled.constraint.key,
             max_tokens,
             Sampling(**sampling),
             stopping or Stopping(),
@@ -74,9 +75,9 @@ class Engine:
             drafts=drafts,
             live=bool(send),
         )
-        program = task.constraint.built.program
+        program = compiled.constraint.built.program
         model = self._model(self, logits, program, settings.max_tokens, prompt)
-        answering = Answering(task, model, settings, Defaults(), Tally(label, ""), seed)
+        answering = Answering(compiled, model, settings, Defaults(), Tally(label, ""), seed)
         return await answering.choices(n, send)
 
     async def run(self, rollout: RolloutRequest, logits: Logits) -> AsyncGenerator[Report]:

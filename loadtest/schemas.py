@@ -15,13 +15,14 @@ from typing import Any
 import jsonschema
 import numpy as np
 import xgrammar as xgr
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.samples import judge_texts
-from gadserve.answer.task import Ask, Task
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import ApiError
+from gadserve.request.parsed import ParsedRequest
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
@@ -42,9 +43,9 @@ async def conformance(name: str, constraints: Constraints, verbose: bool) -> Non
         try:
             began = time.perf_counter()
             spec = Spec("json", json.dumps(group["schema"]), closed=False)
-            task = await Task.prepare(Ask(label=name), spec, constraints)
+            compiled = await CompiledRequest.prepare(ParsedRequest(label=name), spec, constraints)
             seconds.append(time.perf_counter() - began)
-            results = await judge_texts(task, texts, constraints.sandbox)
+            results = await judge_texts(compiled, texts, constraints.sandbox)
             passed = [result["grammar"] and result["checker"] for result in results]
             reasons: list[Any] = [result["violations"] or "the mask" for result in results]
         except ApiError as error:

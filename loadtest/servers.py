@@ -82,7 +82,7 @@ def launch(
 def _command(kind: Kind, model: str) -> tuple[list[str], dict[str, str]]:
     if kind == "gadserve":
         return ["gadserve.cli", "serve", model], {}
-    from gadserve.engine.defaults import default_env, default_flags
+    from gadserve.integration.defaults import default_env, default_flags
 
     entry = "vllm.entrypoints.launchers.api_server.entry"
     return [entry, "--model", model, *default_flags(model)], default_env()

@@ -7,13 +7,14 @@ from typing import Annotated
 
 import pytest
 from gadserve import In, OnFail, Quote, Sum
-from gadserve.answer.options import Options
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.samples import judge_texts
-from gadserve.answer.task import Ask, Task
 from gadserve.checks import custom
 from gadserve.checks.base import Sources
 from gadserve.constraint.spec import Spec
 from gadserve.errors import ChecksFailed, InvalidConstraint
+from gadserve.request.options import Options
+from gadserve.request.parsed import ParsedRequest
 from prometheus_client import REGISTRY
 from pydantic import BaseModel, field_validator
 
@@ -40,8 +41,8 @@ def dumps(value):
 
 async def prepare(engine, schema, context=None):
     context = {"passages": PASSAGES} if context is None else context
-    ask = Ask(Options(context=context), Sources(context), "test")
-    return await Task.prepare(ask, schema_spec(schema), engine.constraints)
+    ask = ParsedRequest(Options(context=context), Sources(context), "test")
+    return await CompiledRequest.prepare(ask, schema_spec(schema), engine.constraints)
 
 
 async def review(engine, schema, document, context=None):
@@ -78,8 +79,8 @@ def checked(check, **siblings):
 )
 async def test_quotes_in_the_mask_and_in_the_checker(engine, source, quote, mask, span):
     document = {"source": source, "quote": quote}
-    task = await prepare(engine, CITATION)
-    (result,) = await judge_texts(task, [dumps(document)], engine.constraints.sandbox)
+    compiled = await prepare(engine, CITATION)
+    (result,) = await judge_texts(compiled, [dumps(document)], engine.constraints.sandbox)
     assert (result["grammar"], result["checker"]) == (mask, span is not None)
     expected = (
         [{"path": "/quote", "source": source, "start": span[0], "end": span[1]}] if span else []

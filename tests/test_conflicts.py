@@ -4,10 +4,10 @@ import json
 import re
 
 import pytest
-from gadserve.answer.task import Tools
 from gadserve.conflict.edits import Edit, apply, drawn_offset, outermost
 from gadserve.constraint.spec import Spec
 from gadserve.errors import ChecksFailed
+from gadserve.request.parsed import Tools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

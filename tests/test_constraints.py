@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import xgrammar as xgr
 from gadserve import limits
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.samples import judge_texts, sorting
-from gadserve.answer.task import Ask, Task
 from gadserve.constraint import spans
 from gadserve.constraint.build import Builder
 from gadserve.constraint.json.document import Document, parse
@@ -20,6 +20,7 @@ from gadserve.constraint.reader import StringRules
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
+from gadserve.request.parsed import ParsedRequest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -41,8 +42,8 @@ def masker(spec):
 
 
 async def judge(engine, spec, *texts):
-    task = await Task.prepare(Ask(label="test"), spec, engine.constraints)
-    results = await judge_texts(task, list(texts), engine.constraints.sandbox)
+    compiled = await CompiledRequest.prepare(ParsedRequest(label="test"), spec, engine.constraints)
+    results = await judge_texts(compiled, list(texts), engine.constraints.sandbox)
     return [(result["grammar"], result["checker"]) for result in results]
 
 
@@ -369,8 +370,10 @@ async def test_keywords_are_sorted(engine):
         "format": "x",
         "x-check": {"rule": "true"},
     }
-    task = await Task.prepare(Ask(label="test"), schema_spec(schema), engine.constraints)
-    assert {entry["keyword"]: entry["enforced"] for entry in sorting(task)} == {
+    compiled = await CompiledRequest.prepare(
+        ParsedRequest(label="test"), schema_spec(schema), engine.constraints
+    )
+    assert {entry["keyword"]: entry["enforced"] for entry in sorting(compiled)} == {
         "type": "mask",
         "pattern": "checker",
         "rule": "checker",

@@ -5,10 +5,11 @@ import re
 
 import openai
 import pytest
-from gadserve.answer.options import Options
-from gadserve.answer.task import Ask, Task, Tools
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.constraint.spec import Spec
-from gadserve.gateway import custom_tools
+from gadserve.integration.api.reading import custom_tools
+from gadserve.request.options import Options
+from gadserve.request.parsed import ParsedRequest, Tools
 
 from tests.asking import MASK, events_of, respond, streaming, user
 from tests.toy import closed
@@ -160,10 +161,14 @@ def test_a_malformed_grammar_is_refused_by_its_tools_name(server, tool):
 async def test_the_checker_holds_an_input_to_its_grammar_where_no_mask_does(engine):
     grammar = {"syntax": "lark", "definition": SUM}
     schema = closed(input={"type": "string", "x-grammar": grammar, "x-check": {}})
-    ask = Ask(Options(), tools=Tools({"calc": schema}, True, None, lambda text: [("calc", text)]))
+    ask = ParsedRequest(
+        Options(), tools=Tools({"calc": schema}, True, None, lambda text: [("calc", text)])
+    )
     await custom_tools.compile_grammars(ask, engine.constraints)
     anything = json.dumps({"type": "structural_tag", "format": {"type": "any_text"}})
-    task = await Task.prepare(ask, Spec("structural_tag", anything, tools=True), engine.constraints)
+    compiled = await CompiledRequest.prepare(
+        ask, Spec("structural_tag", anything, tools=True), engine.constraints
+    )
     for text, checks in (("14 + 9", []), ("14 * 9", ["grammar"])):
-        outcome = await task.review()(json.dumps({"input": text}).encode(), final=True)
+        outcome = await compiled.review()(json.dumps({"input": text}).encode(), final=True)
         assert [violation.check for violation in outcome.violations] == checks

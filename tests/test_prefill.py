@@ -5,9 +5,8 @@ import json
 import anthropic
 import openai
 import pytest
-from gadserve.engine.call import Call
 from gadserve.errors import ApiError
-from gadserve.gateway import prefills
+from gadserve.integration.api.reading import prefills
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
 from tests.asking import (
@@ -165,9 +164,9 @@ def test_a_prefill_is_refused_with_its_reason(server, prefill, body, said):
     ("text", "taken"), [("<think>\nFirst,", ""), ("<think></think>\n", ""), ('{"a":', '{"a":')]
 )
 def test_prefilled_reasoning_stays_in_the_prompt(text, taken):
-    call, request = Call(), ChatCompletionRequest(messages=[TRAIN, assistant(text)], **CONTINUE)
-    prefills.take(call, request, lambda: ["<think>", "</think>"])
-    assert (call.ask.prefill, len(request.messages)) == (taken, 1 if taken else 2)
+    request = ChatCompletionRequest(messages=[TRAIN, assistant(text)], **CONTINUE)
+    prefill = prefills.take(request, lambda: ["<think>", "</think>"])
+    assert (prefill.text, len(request.messages)) == (taken, 1 if taken else 2)
 
 
 def test_a_prefill_with_reasoning_and_an_answer_is_refused():

@@ -4,10 +4,11 @@ import json
 import random
 
 import pytest
-from gadserve.answer.task import Ask, Task, Tools
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.constraint.json.document import parse
 from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.spec import Spec
+from gadserve.request.parsed import ParsedRequest, Tools
 
 from tests.schema_cases import admitted, masked_texts, random_schema, reviewed
 from tests.toy import closed, content, schema_spec, scripted
@@ -94,7 +95,9 @@ async def test_tool_arguments_report_too(engine, style, text):
         "structural_tag", json.dumps({"type": "structural_tag", "format": form}), tools=True
     )
     tools = Tools({"f": schema}, True, None, lambda _: [("f", '{"n": 250}')])
-    task = await Task.prepare(Ask(label="test", tools=tools), spec, engine.constraints)
-    outcome = await task.review()(text.encode(), final=True)
+    compiled = await CompiledRequest.prepare(
+        ParsedRequest(label="test", tools=tools), spec, engine.constraints
+    )
+    outcome = await compiled.review()(text.encode(), final=True)
     assert admitted(spec, text) == [True]
     assert (outcome.failures, [v.path for v in outcome.reported]) == ([], ["/n"])

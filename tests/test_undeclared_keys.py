@@ -1,15 +1,14 @@
 """An object gets no undeclared keys, unless its schema or the request asks for them."""
 
 import json
-from types import SimpleNamespace
 from typing import Literal
 
 import pytest
-from gadserve.answer.options import Options
-from gadserve.answer.task import Ask
 from gadserve.constraint.spec import Spec
-from gadserve.engine.params import spec_of
 from gadserve.errors import ApiError
+from gadserve.request.options import Options
+from gadserve.request.parsed import ParsedRequest
+from gadserve.request.specs import spec_of
 from pydantic import BaseModel, Field
 from vllm.config import StructuredOutputsConfig
 from vllm.sampling_params import StructuredOutputsParams
@@ -110,9 +109,9 @@ def test_a_style_that_xgrammar_lowers_is_opened_too(shut):
 
 
 def test_a_request_is_closed_unless_it_says_open_objects():
-    config = SimpleNamespace(structured_outputs_config=StructuredOutputsConfig())
-    given, opening = StructuredOutputsParams(json=A), Ask(Options(open_objects=True))
-    assert spec_of(given, Ask(), config).closed
+    config = StructuredOutputsConfig()
+    given, opening = StructuredOutputsParams(json=A), ParsedRequest(Options(open_objects=True))
+    assert spec_of(given, ParsedRequest(), config).closed
     assert not spec_of(given, opening, config).closed
     given.disable_additional_properties = True
     with pytest.raises(ApiError, match="disable_additional_properties") as refusal:

@@ -34,7 +34,7 @@ def main() -> None:
     # Each command imports only what it needs: vLLM alone takes many seconds.
     if sys.argv[1:2] == ["serve"]:
         try:
-            from gadserve.engine.launch import serve
+            from gadserve.integration.launch import serve
         except ModuleNotFoundError as missing:
             if missing.name != "vllm":
                 raise

@@ -80,7 +80,7 @@ class App:
 @asynccontextmanager
 async def serving(family: Family, *flags: str):
     with patch.dict(os.environ, family.env()):  # vLLM sets variables, which later servers get.
-        from gadserve.engine import launch
+        from gadserve.integration import launch
         from vllm.engine.arg_utils import AsyncEngineArgs
         from vllm.entrypoints.launchers.api_server.entry import build_app, init_app_state
         from vllm.tokenizers.registry import cached_get_tokenizer

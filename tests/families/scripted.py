@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 from gadserve.constraint.vocabulary import Vocabulary
-from gadserve.engine.wire import KEY
+from gadserve.integration.wire import KEY
 from gadserve.rollout.messages import RolloutRequest
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 
@@ -110,7 +110,9 @@ class ScriptedCore:
     async def _rollout(self, request):
         ticket, encoded = request.sampling_params.extra_args[KEY]
         rollout, script = msgspec.msgpack.decode(encoded, type=RolloutRequest), self.script
-        prompt = request.prompt_token_ids[: len(request.prompt_token_ids) - len(rollout.start.prefix)]
+        prompt = request.prompt_token_ids[
+            : len(request.prompt_token_ids) - len(rollout.start.prefix)
+        ]
         reports = self.engine.run(rollout, lambda tokens: script.logits([*prompt, *tokens]))
         async for report in reports:
             yield EngineCoreOutput(

@@ -42,7 +42,7 @@ def test_a_schema_within_a_tag_names_no_special_token():
 
 
 def test_a_parser_without_a_grammar_gets_its_special_tokens_and_streams_prose():
-    from gadserve.parsers.untagged import tag_for
+    from gadserve.integration.api.parsers.untagged import tag_for
 
     tag = tag_for(SimpleNamespace(tool_call_start_token="<call>"))
     spec = Spec("structural_tag", tag, tools=True, special_prose=True)
@@ -54,7 +54,7 @@ def test_a_parser_without_a_grammar_gets_its_special_tokens_and_streams_prose():
 
 
 def test_a_schema_that_a_parser_has_turned_into_a_grammar_is_refused():
-    from gadserve.engine.params import refuse_lost_schema
+    from gadserve.integration.api.params import refuse_lost_schema
     from vllm.sampling_params import StructuredOutputsParams
 
     schema = {"type": "integer"}

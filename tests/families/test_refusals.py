@@ -15,7 +15,7 @@ ADAPTIVE = '{"method": "dspark", "enable_adaptive_verification": true}'
     ],
 )
 def test_a_feature_is_refused_unless_the_server_only_observes(flags, reason, capsys):
-    from gadserve.engine import launch
+    from gadserve.integration import launch
 
     with pytest.raises(SystemExit):
         launch.parse(flags)

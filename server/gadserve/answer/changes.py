@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gadserve import tuning
 from gadserve.answer.candidate import Candidate
-from gadserve.answer.task import Task
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.checks.base import comparable, with_floats
 from gadserve.conflict.demands import Demands
 from gadserve.constraint.json.document import Document, Value
@@ -41,7 +41,7 @@ class _Failed(NamedTuple):
 class History:
     """The failures of one choice. vLLM's parser sees `thought` before each of its candidates."""
 
-    task: Task
+    request: CompiledRequest
     thought: str
     greedy: bool
     _failed: list[_Failed] = field(default_factory=list)
@@ -50,7 +50,7 @@ class History:
         for failure in candidate.outcome.failures:
             if failure in candidate.implausible:
                 continue
-            plan, subject, located = self.task.subject(candidate.text, self.thought, failure)
+            plan, subject, located = self.request.subject(candidate.text, self.thought, failure)
             if not (plan and subject):
                 continue
             demands = Demands.at(plan, subject.path)

@@ -13,15 +13,16 @@ from gadserve.answer import prefill
 from gadserve.answer.attempts import Attempts
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes, value_at
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.model import Calls, Model, Thought
-from gadserve.answer.options import Defaults
 from gadserve.answer.policy import Policy
 from gadserve.answer.probabilities import probabilities, require_options
+from gadserve.answer.streaming import Stream
 from gadserve.answer.tally import Tally
-from gadserve.answer.task import Task
 from gadserve.checks.base import comparable
 from gadserve.checks.review import Outcome
 from gadserve.errors import TooFewTokens, Unanswered
+from gadserve.request.options import Defaults
 from gadserve.rollout.settings import Settings
 from gadserve.search import estimates
 from gadserve.search.search import Search, Spent
@@ -71,16 +72,16 @@ def _refused_arguments(turns: list[Calls]) -> list[dict[str, Any]]:
     ]
 
 
-async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
+async def together(work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `gather`, but the first error ends the others."""
-    if len(jobs := list(jobs)) == 1:
-        return [await jobs[0]]
-    tasks = [asyncio.ensure_future(job) for job in jobs]
+    if len(work := list(work)) == 1:
+        return [await work[0]]
+    futures = [asyncio.ensure_future(each) for each in work]
     try:
-        return await asyncio.gather(*tasks)
+        return await asyncio.gather(*futures)
     finally:
-        for task in tasks:
-            task.cancel()
+        for future in futures:
+            future.cancel()
 
 
 class Answering:
@@ -88,24 +89,24 @@ class Answering:
 
     def __init__(
         self,
-        task: Task,
+        request: CompiledRequest,
         model: Model,
         settings: Settings,
         defaults: Defaults,
         tally: Tally,
         seed: int | None,
     ) -> None:
-        self._task, self._model, self._tally, self._random = task, model, tally, Random(seed)
-        self._alignment = alignment = task.ask.options.alignment
-        if (fewest := task.constraint.built.fewest_tokens) > settings.max_tokens:
+        self._request, self._model, self._tally, self._random = request, model, tally, Random(seed)
+        self._alignment = alignment = request.parsed.options.alignment
+        if (fewest := request.constraint.built.fewest_tokens) > settings.max_tokens:
             raise TooFewTokens(
                 f"The shortest valid answer needs {fewest} tokens, but max_tokens leaves "
                 f"{settings.max_tokens}. Raise it.",
                 param="max_tokens",
             )
         if alignment.probabilities:
-            require_options(task)
-        self._policy = Policy.of(task, settings, defaults, seeded=seed is not None)
+            require_options(request)
+        self._policy = Policy.of(request, settings, defaults, seeded=seed is not None)
         self._turn = asyncio.Lock() if self._policy.shares_tree and not model.thinks else None
         self._shared: Search | None = None
 
@@ -166,21 +167,26 @@ class Answering:
         spent.tokens += thought.spent
         settings = replace(policy.settings, max_tokens=thought.max_tokens)
         async with turn or asyncio.Lock():
-            blame = self._blame if self._task.ask.language and not policy.exact else None
+            blame = self._blame if self._request.parsed.language and not policy.exact else None
             search = (turn and self._shared) or Search(
                 thought.rollouts, settings, Random(seed), policy.budget, policy.exact, blame
             )
             self._shared = search if turn else self._shared
             search.next_draw()
+            stream = self._stream(send)
             attempts = Attempts(
-                *(self._task, model, thought.text, search, self._tally, policy.retries, send),
-                lag=_LONGEST_TRIGGER if policy.tells else 0,
+                self._request,
+                model,
+                thought.text,
+                search,
+                self._tally,
+                policy.retries,
+                stream,
                 count=earlier_attempts,
-                sent=len(settings.prefill),
             )
             try:
                 candidate, changes = await attempts.run()
-                prefill.keep(candidate, self._task.ask.prefill)
+                prefill.keep(candidate, self._request.parsed.prefill)
             except Unanswered as error:
                 return error
             finally:
@@ -190,14 +196,24 @@ class Answering:
             proven = policy.exact or (policy.provable and not search.gave_up)
         changed = attempts.filtered or candidate.outcome.dropped or candidate.edits
         exact = proven and candidate.is_whole and not changed and model is self._model
-        return Choice(candidate, changes, thought, attempts.count, exact, attempts.sent)
+        return Choice(candidate, changes, thought, attempts.count, exact, stream.sent)
+
+    def _stream(self, send: Callable[[list[Node]], None] | None) -> Stream:
+        settings, tools = self._policy.settings, self._request.parsed.tools
+        return Stream(
+            send,
+            sent=len(settings.prefill),
+            stop_bytes=max((len(stop.encode()) for stop in settings.stopping.strings), default=0),
+            trigger_bytes=_LONGEST_TRIGGER if self._policy.tells else 0,
+            prose_header=tools.prose_header if tools else b"",
+        )
 
     def _blame(self, tokens: list[int]) -> int | None:
-        return self._task.blamed_bytes(self._model.spell(tokens))
+        return self._request.blamed_bytes(self._model.spell(tokens))
 
     async def _report(self, choice: Choice, random: Random, spent: Spent) -> None:
         candidate, outcome = choice.candidate, choice.candidate.outcome
-        warnings, shares, searches = self._task.warnings(outcome.spans), None, []
+        warnings, shares, searches = self._request.warnings(outcome.spans), None, []
 
         def new_search() -> Search:
             settings = replace(self._policy.scoring, max_tokens=choice.thought.max_tokens)
@@ -210,7 +226,9 @@ class Answering:
             return searches[-1]
 
         if self._alignment.probabilities:
-            shares, more = await probabilities(self._task, candidate, new_search, self._model.spell)
+            shares, more = await probabilities(
+                self._request, candidate, new_search, self._model.spell
+            )
             warnings += more
             for search in searches:
                 spent.add(search.spent)

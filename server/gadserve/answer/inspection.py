@@ -7,8 +7,8 @@ from itertools import islice
 
 from gadserve.answer import guard
 from gadserve.answer.candidate import Candidate
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.model import Model
-from gadserve.answer.task import Task
 from gadserve.checks.base import shown
 from gadserve.checks.review import Outcome
 from gadserve.conflict.audit import Audit, Bend, unsettled
@@ -29,16 +29,16 @@ _MOST_RESPELLINGS = 12  # Each runs the checks of the whole call.
 class Inspection:
     """Call it on ever longer prefixes of one draw. vLLM's parser will see `thought` before it."""
 
-    task: Task
+    request: CompiledRequest
     model: Model
     thought: str
     prober: Prober
     candidate: Candidate = field(default_factory=Candidate)
 
     def __post_init__(self) -> None:
-        task = self.task
-        self._review = task.review(self.thought)
-        sources, constraint = task.ask.sources, task.constraint
+        request = self.request
+        self._review = request.review(self.thought)
+        sources, constraint = request.parsed.sources, request.constraint
         self._audit = Audit(
             self.prober, self.model.prompt, sources, constraint.start, constraint.slots
         )
@@ -59,7 +59,7 @@ class Inspection:
     async def _update_outcome(self) -> None:
         candidate, ending = self.candidate, self.candidate.ending
         outcome = await self._judge(final=ending is not None)
-        if ending and self.task.ask.tools:
+        if ending and self.request.parsed.tools:
             outcome = await self._without_swaps(outcome)
         if any(bend.verdict.refused for bend in candidate.bends):
             outcome.failures = [replace(failure, fatal=True) for failure in outcome.failures]
@@ -67,7 +67,7 @@ class Inspection:
 
     def hold(self) -> float:
         """Return from which byte on the drawn text may yet be taken back."""
-        candidate, plan = self.candidate, self.task.document
+        candidate, plan = self.candidate, self.request.document
         holds = [candidate.outcome.hold, *(edit.start for edit in candidate.edits[:1])]
         if plan:
             document = self._document.feed(candidate.drawn)
@@ -77,7 +77,7 @@ class Inspection:
         return min(holds)
 
     def _close(self, sent: int) -> None:
-        candidate, constraint = self.candidate, self.task.constraint
+        candidate, constraint = self.candidate, self.request.constraint
         if not constraint.plans:
             candidate.filled = [""]
             return
@@ -112,19 +112,19 @@ class Inspection:
         return True
 
     async def _find_bends(self, final: bool) -> None:
-        candidate, task, audit = self.candidate, self.task, self._audit
+        candidate, request, audit = self.candidate, self.request, self._audit
         self._lossy = self._lossy or audit.is_needed(candidate.nodes[self._looked_at :])
         self._looked_at = len(candidate.nodes)
-        if not (self._lossy and task.is_narrowed):
+        if not (self._lossy and request.is_narrowed):
             return
-        if task.document:
+        if request.document:
             offset = self._document.offset
             root = self._document.feed(candidate.drawn, final=final).root
             if root and (final or self._document.offset > offset):
-                await audit.examine(0, task.document, root, candidate.nodes, candidate.drawn)
+                await audit.examine(0, request.document, root, candidate.nodes, candidate.drawn)
         elif final:
             for index, (plan, root, located) in enumerate(
-                task.documents(candidate.drawn, self.thought)
+                request.documents(candidate.drawn, self.thought)
             ):
                 if plan and root and located:
                     await audit.examine(index, plan, root, candidate.nodes, candidate.drawn)
@@ -137,14 +137,14 @@ class Inspection:
         changes = (e for e in edits if e.data != candidate.drawn[e.start : e.end])
         candidate.edit([*changes, *self._closing])
         if candidate.edits != before:
-            self._review = self.task.review(self.thought)
+            self._review = self.request.review(self.thought)
         return await self._review(candidate.text, final=final)
 
     async def _without_swaps(self, outcome: Outcome) -> Outcome:
         """An argument that fails may be spelt another way, and is never drawn again."""
         candidate = self.candidate
         for failure in list(outcome.failures):
-            plan, value, located = self.task.subject(candidate.text, self.thought, failure)
+            plan, value, located = self.request.subject(candidate.text, self.thought, failure)
             if failure.fatal or not (plan and value) or isinstance(value.data, list | dict):
                 continue
             demands = Demands.at(plan, value.path)

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gadserve import tuning
-from gadserve.answer.options import Defaults
-from gadserve.answer.task import Task
+from gadserve.answer.compiled import CompiledRequest
+from gadserve.request.options import Defaults
 from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.segmentation import Subject, segmentation_for
 
@@ -25,11 +25,13 @@ class Policy:
     shares_tree: bool  # One draw's rollouts save the next one's. Else draws run side by side.
 
     @classmethod
-    def of(cls, task: Task, given: Settings, defaults: Defaults, seeded: bool) -> "Policy":
+    def of(
+        cls, request: CompiledRequest, given: Settings, defaults: Defaults, seeded: bool
+    ) -> "Policy":
         """`given` holds the request's own parameters, and the scope of its adapter and salt."""
-        options, alignment = task.ask.options, task.ask.options.alignment
-        subject = Subject(alignment.mode, _kind_of_text(task), alignment.horizon)
-        settings = _for_drawing(task, given, subject, seeded)
+        options, alignment = request.parsed.options, request.parsed.options.alignment
+        subject = Subject(alignment.mode, _kind_of_text(request), alignment.horizon)
+        settings = _for_drawing(request, given, subject, seeded)
         exact, is_choice = subject.mode == "exact", subject.kind == "choice"
         if alignment.budget is None:
             budget, thorough = defaults.budget, defaults.budget * tuning.THOROUGH_BUDGETS
@@ -40,7 +42,8 @@ class Policy:
             settings,
             _for_scoring(settings, masked=subject.mode == "mask"),
             retries=defaults.retries if options.retries is None else options.retries,
-            tells=bool(task.ask.tools) and (options.on_bad_call or defaults.on_bad_call) == "tell",
+            tells=bool(request.parsed.tools)
+            and (options.on_bad_call or defaults.on_bad_call) == "tell",
             budget=thorough if exact else budget,
             scoring_budget=thorough,
             exact=exact,
@@ -49,28 +52,32 @@ class Policy:
         )
 
 
-def _kind_of_text(task: Task) -> Literal["documents", "choice", "program", "text"]:
-    if task.ask.language:
+def _kind_of_text(request: CompiledRequest) -> Literal["documents", "choice", "program", "text"]:
+    if request.parsed.language:
         return "program"
-    if task.constraint.plans:
+    if request.constraint.plans:
         return "documents"
-    return "choice" if task.constraint.spec.kind == "choice" else "text"
+    return "choice" if request.constraint.spec.kind == "choice" else "text"
 
 
-def _for_drawing(task: Task, given: Settings, subject: Subject, seeded: bool) -> Settings:
-    options, sampling = task.ask.options, given.sampling
+def _for_drawing(
+    request: CompiledRequest, given: Settings, subject: Subject, seeded: bool
+) -> Settings:
+    options, sampling = request.parsed.options, given.sampling
     if sampling.greedy and options.alignment.votes > 1:
         # Votes pool probability, which a greedy path does not have.
         sampling = replace(sampling, temperature=1.0)
     # A call or a program that was cut short and closed would run with half its conditions.
-    on_length = options.on_length or ("error" if task.ask.tools or task.ask.language else "close")
+    on_length = options.on_length or (
+        "error" if request.parsed.tools or request.parsed.language else "close"
+    )
     settings = replace(
         given,
         sampling=sampling,
         stopping=replace(given.stopping, guard=on_length == "close"),
         segmentation=segmentation_for(subject),
-        spans=task.spans,
-        live=given.live or task.early,
+        spans=request.spans,
+        live=given.live or request.early,
     )
     beta = 0.0 if subject.mode == "exact" else options.alignment.beta
     return replace(settings, learning=Learning() if seeded else _learning(settings, beta))

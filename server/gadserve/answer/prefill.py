@@ -8,7 +8,7 @@ import xgrammar as xgr
 from msgspec.structs import replace
 
 from gadserve.answer.candidate import Candidate
-from gadserve.answer.task import Task
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.checks.base import shown
 from gadserve.conflict.edits import Edit
 from gadserve.constraint.expr import Flag
@@ -22,23 +22,23 @@ _SHOWN_BYTES = 40
 
 
 async def begin(
-    task: Task,
+    request: CompiledRequest,
     settings: Settings,
     room: int,
     vocabulary: Vocabulary,
     tokenize: Callable[[str], list[int]],
 ) -> tuple[Settings, int]:
     """Return the settings and the fewest tokens of an answer. Both count the prefill."""
-    ask, built = task.ask, task.constraint.built
-    if not ask.prefill:
+    parsed, built = request.parsed, request.constraint.built
+    if not parsed.prefill:
         return settings, built.fewest_tokens
-    if ask.options.alignment.probabilities:
+    if parsed.options.alignment.probabilities:
         param = "alignment.probabilities"
         raise ApiError(f"{param} cannot be used with a prefill. Remove one.", param=param)
-    tokens = _tokens(ask.prefill, vocabulary, tokenize)
-    cursor = await _follow(task, tokens, vocabulary)
-    _refuse_begun_call(task, cursor)
-    await _refuse_failed_checks(task)
+    tokens = _tokens(parsed.prefill, vocabulary, tokenize)
+    cursor = await _follow(request, tokens, vocabulary)
+    _refuse_begun_call(request, cursor)
+    await _refuse_failed_checks(request)
     needed = len(vocabulary.encode(cursor.state.closing())) if cursor else 0
     left = min(settings.max_tokens, room - len(tokens))
     if left < max(needed, 1):
@@ -89,16 +89,18 @@ def _tokens(text: str, vocabulary: Vocabulary, tokenize: Callable[[str], list[in
     return spelt
 
 
-async def _follow(task: Task, tokens: list[int], vocabulary: Vocabulary) -> Cursor | None:
+async def _follow(
+    request: CompiledRequest, tokens: list[int], vocabulary: Vocabulary
+) -> Cursor | None:
     """Return the place after the prefill, or None where the grammar has no tracker."""
-    program = msgspec.msgpack.decode(task.constraint.built.program, type=Program)
+    program = msgspec.msgpack.decode(request.constraint.built.program, type=Program)
     if program.grammar is None:
         matcher = xgr.GrammarMatcher(await asyncio.to_thread(vocabulary.compile, program.ebnf))
         for count, token in enumerate(tokens, 1):
             if not matcher.accept_token(token):
                 raise _misfit_at(vocabulary.text(tokens[:count]))
         return None
-    cursor, rules = task.constraint.start(), StringRules(program.grammar.slots, task.spans)
+    cursor, rules = request.constraint.start(), StringRules(program.grammar.slots, request.spans)
     for data in (vocabulary.tokens[token] for token in tokens):
         after = cursor.advance(data)
         if after is None or (program.grammar.slots and not rules.allows(cursor, data)):
@@ -108,9 +110,9 @@ async def _follow(task: Task, tokens: list[int], vocabulary: Vocabulary) -> Curs
     return cursor
 
 
-def _refuse_begun_call(task: Task, cursor: Cursor | None) -> None:
+def _refuse_begun_call(request: CompiledRequest, cursor: Cursor | None) -> None:
     """vLLM's parser sees only what follows the prefill, so it would find no call."""
-    tools, text = task.ask.tools, task.ask.prefill
+    tools, text = request.parsed.tools, request.parsed.prefill
     if tools is None:
         return
     is_prose = cursor is None or cursor.state.flags & Flag.PROSE
@@ -119,8 +121,8 @@ def _refuse_begun_call(task: Task, cursor: Cursor | None) -> None:
         raise ApiError("A prefill cannot hold or begin a tool call. Remove it.", param="messages")
 
 
-async def _refuse_failed_checks(task: Task) -> None:
-    outcome = await task.review()(task.ask.prefill.encode(), final=False)
+async def _refuse_failed_checks(request: CompiledRequest) -> None:
+    outcome = await request.review()(request.parsed.prefill.encode(), final=False)
     for violation in outcome.failures:
         where = violation.path or "/"
         raise _misfit(f"it fails the check {violation.check!r} at {where}. {violation.message}")

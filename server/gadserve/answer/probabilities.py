@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gadserve.answer.candidate import Candidate
-from gadserve.answer.task import Task
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.checks.base import with_floats
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.json.schema import Schema, Sub, pointer, subschemas_at
@@ -20,9 +20,11 @@ _MOST_FIELDS = 32
 _NOTABLE = 0.05
 
 
-def require_options(task: Task) -> None:
-    has_enum = task.document and any(_own_options(sub) for sub in task.document.schema.subschemas)
-    if not has_enum and task.constraint.spec.kind != "choice":
+def require_options(request: CompiledRequest) -> None:
+    has_enum = request.document and any(
+        _own_options(sub) for sub in request.document.schema.subschemas
+    )
+    if not has_enum and request.constraint.spec.kind != "choice":
         raise ApiError(
             "alignment.probabilities needs `choice`, or a schema with an enum or a boolean.",
             param="alignment.probabilities",
@@ -30,7 +32,7 @@ def require_options(task: Task) -> None:
 
 
 async def probabilities(
-    task: Task,
+    request: CompiledRequest,
     answer: Candidate,
     new_search: Callable[[], Search],
     spell: Callable[[list[int]], bytes],
@@ -61,10 +63,10 @@ async def probabilities(
             )
         return shares | {name: 0.0 for name in options if name not in shares}
 
-    if not task.document:
-        return await posterior(None, task.constraint.spec.parsed()), warnings
+    if not request.document:
+        return await posterior(None, request.constraint.spec.parsed()), warnings
     root = Document().feed(answer.drawn, final=True).root
-    schema = task.document.schema
+    schema = request.document.schema
     fields = list(_fields(schema, root, [schema.root])) if root else []
     if len(fields) > _MOST_FIELDS:
         warnings.append(f"Only the first {_MOST_FIELDS} enum fields have probabilities.")

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from gadserve import limits
-from gadserve.answer.task import Task
+from gadserve.answer.compiled import CompiledRequest
 from gadserve.constraint.json.sorting import Sorted
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.errors import LimitExceeded
@@ -15,34 +15,34 @@ class Result(TypedDict):
     violations: list[dict[str, str]]
 
 
-def sorting(task: Task) -> list[Sorted]:
-    lowered = task.constraint.plans
+def sorting(request: CompiledRequest) -> list[Sorted]:
+    lowered = request.constraint.plans
     # A tool whose arguments we did not lower has only the checker to rely on.
     plans = [
         next((each for each in lowered if each.schema.root == plan.schema.root), plan)
-        for plan in task.tool_plans.values()
+        for plan in request.tool_plans.values()
     ] or lowered
     if plans:
         return [entry for plan in plans for entry in plan.sorting()]
-    whole = [Sorted(path="", keyword=task.constraint.spec.kind, enforced="mask")]
+    whole = [Sorted(path="", keyword=request.constraint.spec.kind, enforced="mask")]
     return whole + [Sorted(path="", keyword="language", enforced="checker")] * bool(
-        task.ask.language
+        request.parsed.language
     )
 
 
-async def judge_texts(task: Task, texts: list[str], sandbox: Sandbox) -> list[Result]:
+async def judge_texts(request: CompiledRequest, texts: list[str], sandbox: Sandbox) -> list[Result]:
     encoded = [text.encode(errors="surrogatepass") for text in texts]
     if len(texts) > limits.CHECK_TEXTS or sum(map(len, encoded)) > limits.CHECK_TEXT_BYTES:
         raise LimitExceeded(
             f"texts may hold {limits.CHECK_TEXTS} texts and {limits.CHECK_TEXT_BYTES} bytes.",
             param="texts",
         )
-    masked = await sandbox.admits(task.constraint.built, task.spans, encoded) if texts else []
+    masked = await sandbox.admits(request.constraint.built, request.spans, encoded) if texts else []
     results = []
     for text, (fits, passes) in zip(encoded, masked, strict=True):
         # A document or a program has a judge of its own. Any other text is judged by its grammar.
-        judged = fits or task.document or task.ask.language
-        outcome = await task.review()(text, final=True) if judged else None
+        judged = fits or request.document or request.parsed.language
+        outcome = await request.review()(text, final=True) if judged else None
         violations = [*outcome.violations, *outcome.dropped] if outcome else []
         clean = outcome is not None and not (outcome.failures or outcome.dropped)
         results.append(

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gadserve.answer.options import Defaults, Options, refuse_open_and_closed
 from gadserve.commands.files import DATA_SUFFIXES, read_text, read_values
 from gadserve.commands.wrappers import constraints_of, request_of
-from gadserve.constraint.spec import Spec
+from gadserve.request.specs import KINDS
 
 _GRAMMAR_SUFFIXES = (".ebnf", ".gbnf", ".bnf", ".lark")
 
 
 class Saved(NamedTuple):
     name: str  # Its entry, in a file of several, and its tool.
-    spec: Spec
+    structured: dict[str, Any]  # As `structured_outputs`. Empty for a `language`.
+    is_tool: bool
     request: dict[str, Any]
 
 
@@ -41,9 +41,9 @@ def _entries(file: Path) -> list[Any]:
 
 def _saved(request: dict[str, Any], entry: str) -> Iterator[Saved]:
     constraints = list(constraints_of(request))
-    opened = Options.read({"open_objects": request.get("open_objects")}, Defaults()).open_objects
-    switches = request.get("structured_outputs") or {}
-    refuse_open_and_closed(opened, bool(switches.get("disable_additional_properties")))
+    given = request.get("structured_outputs") or {}
+    switches = {name: value for name, value in given.items() if name not in KINDS}
     for each in constraints:
-        spec = Spec(each.kind, each.text, closed=not opened, tools=bool(each.tool))
-        yield Saved(entry + each.tool, spec, request)
+        yield Saved(entry + each.tool, switches | {each.kind: each.text}, bool(each.tool), request)
+    if request.get("language") is not None:
+        yield Saved(entry, {}, False, request)

@@ -8,8 +8,8 @@ from gadserve.constraint.json.keywords import ANNOTATIONS, TYPES
 from gadserve.constraint.json.looseness import ASSERTING
 from gadserve.constraint.json.mistakes import ARGUMENT_KEYS, has_shape
 from gadserve.constraint.spec import Kind
+from gadserve.request.specs import ANY_OBJECT, GUIDED, KINDS, guided
 
-_KINDS: tuple[Kind, ...] = ("json", "regex", "choice", "grammar", "structural_tag")
 _PROMPTS = ("messages", "input", "prompt")
 _TOOL_LISTS = ("tools", "functions", "function_declarations", "functionDeclarations")
 _FORMATS = ("response_format", "output_format", "format")
@@ -19,7 +19,6 @@ _FORMAT_TYPES = ("json_schema", "json_object", "structural_tag", "text")
 _OF_A_BARE_TOOL = {"type", "name", "description", "strict", *ARGUMENT_KEYS}
 _OF_A_SCHEMA = {"type", "properties", "$ref", "allOf", "anyOf", "oneOf", "enum", "const", "x-check"}
 _SPECS: dict[str, Kind] = {"lark": "grammar", "regex": "regex"}  # By a custom tool's `syntax`.
-_ANY_OBJECT = {"type": "object"}
 
 
 class Found(NamedTuple):
@@ -46,7 +45,7 @@ def request_of(saved: Any) -> dict[str, Any]:
         return {"response_format": saved}
     if _is_schema(saved):
         return {"structured_outputs": {"json": saved}}
-    if saved.keys() & {*_OF_A_REQUEST, *_FORMATS, *(f"guided_{kind}" for kind in _KINDS)}:
+    if saved.keys() & {*_OF_A_REQUEST, *_FORMATS, *GUIDED, "language"}:
         return saved | _object(saved, "extra_body")
     raise ValueError("it is no JSON Schema, response format, tool, request or line of a batch")
 
@@ -58,16 +57,11 @@ def constraints_of(request: dict[str, Any]) -> Iterator[Found]:
             if holder.get(key) is not None:
                 yield from _format(_object(holder, key))
     given = _object(request, "structured_outputs")
-    found = [
-        Found(kind, source)
-        for kind in _KINDS
-        for source in (given.get(kind), request.get(f"guided_{kind}"))
-        if source is not None
-    ]
-    found += [Found("structural_tag", tag)] if (tag := request.get("structural_tag")) else []
-    found += [Found("json", _ANY_OBJECT)] if given.get("json_object") else []
+    found = [Found(kind, given[kind]) for kind in KINDS if given.get(kind) is not None]
+    found += [Found(kind, source) for kind, source in guided(request).items()]
+    found += [Found("json", ANY_OBJECT)] if given.get("json_object") else []
     if given and not found and request.get("response_format") is None:
-        raise ValueError(f"its structured_outputs has none of {', '.join(_KINDS)}")
+        raise ValueError(f"its structured_outputs has none of {', '.join(KINDS)}")
     yield from found
 
 
@@ -86,7 +80,7 @@ def _format(form: dict[str, Any]) -> Iterator[Found]:
     elif kind in (None, "json_schema", "json_object") and isinstance(schema, dict | bool):
         yield Found("json", schema)
     elif kind == "json_object":
-        yield Found("json", _ANY_OBJECT)
+        yield Found("json", ANY_OBJECT)
     elif kind != "text":
         raise ValueError('a response format needs "type": "json_schema" and a "schema" object')
 
@@ -116,7 +110,7 @@ def _tool(outer: dict[str, Any]) -> Iterator[Found]:
     elif unknown := tool.keys() - _OF_A_BARE_TOOL:
         raise ValueError(f"the tool {name!r} has {min(unknown)!r}, but no 'parameters'")
     elif outer.get("type") != "custom":
-        yield Found("json", _ANY_OBJECT, name)
+        yield Found("json", ANY_OBJECT, name)
 
 
 def _grammar(form: dict[str, Any], name: str) -> Iterator[Found]:

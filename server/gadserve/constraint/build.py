@@ -26,7 +26,7 @@ from gadserve.constraint.markup import Markup
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
 from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Built, Job, Program, Spec
+from gadserve.constraint.spec import Built, Program, SandboxRequest, Spec
 from gadserve.constraint.tracker import Tracker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
@@ -47,11 +47,11 @@ class Builder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
 
-    def answer(self, encoded_job: bytes) -> Built | list[tuple[bool, bool]]:
-        job = msgspec.msgpack.decode(encoded_job, type=Job)
-        if isinstance(job.task, Spec):
-            return self.build(job.task)
-        return self.admits(job.task, job.spans, job.texts)
+    def answer(self, encoded: bytes) -> Built | list[tuple[bool, bool]]:
+        request = msgspec.msgpack.decode(encoded, type=SandboxRequest)
+        if isinstance(request.task, Spec):
+            return self.build(request.task)
+        return self.admits(request.task, request.spans, request.texts)
 
     def build(self, spec: Spec) -> Built:
         try:

@@ -12,7 +12,7 @@ import psutil
 
 from gadserve import errors, limits
 from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Built, Job, Spec
+from gadserve.constraint.spec import Built, SandboxRequest, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 
 _QUICK_SECONDS = 0.25  # Of CPU time.
@@ -30,12 +30,12 @@ class Sandbox:
         self._jobs = 0
 
     async def build(self, spec: Spec) -> Built:
-        return msgspec.convert(await self._run(Job(spec)), Built)
+        return msgspec.convert(await self._run(SandboxRequest(spec)), Built)
 
     async def admits(
         self, built: Built, spans: dict[str, Spans], texts: list[bytes]
     ) -> list[tuple[bool, bool]]:
-        results = await self._run(Job(built.program, spans, texts))
+        results = await self._run(SandboxRequest(built.program, spans, texts))
         return [(fits, passes) for fits, passes in results]
 
     async def start(self) -> None:
@@ -60,14 +60,14 @@ class Sandbox:
             self._process.stdin.close()
             await self._process.wait()
 
-    async def _run(self, job: Job) -> Any:
+    async def _run(self, request: SandboxRequest) -> Any:
         if self._jobs >= limits.COMPILES_WAITING:
             raise errors.Unavailable(_BUSY)
         self._jobs, reply = self._jobs + 1, b""
         try:
             await self.start()
             with contextlib.suppress(TimeoutError, ConnectionError):
-                reply = await self._exchange(msgspec.msgpack.encode(job))
+                reply = await self._exchange(msgspec.msgpack.encode(request))
             error, result = msgspec.msgpack.decode(reply)
         except msgspec.DecodeError:
             raise errors.LimitExceeded(

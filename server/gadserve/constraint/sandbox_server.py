@@ -54,14 +54,14 @@ def main(path: str) -> None:
     import xgrammar as xgr
 
     from gadserve.constraint.build import Builder
-    from gadserve.constraint.spec import Job, Spec
+    from gadserve.constraint.spec import SandboxRequest, Spec
     from gadserve.constraint.vocabulary import Vocabulary
 
     info, special = msgspec.json.decode(sys.stdin.buffer.readline())
     builder = Builder(Vocabulary(xgr.TokenizerInfo.deserialize_json(info), special))
     # Each fork inherits what these leave: modules, decoders, and XGrammar's masks of common rules.
     for schema in _USUAL:
-        builder.answer(msgspec.msgpack.encode(Job(Spec("json", json.dumps(schema)))))
+        builder.answer(msgspec.msgpack.encode(SandboxRequest(Spec("json", json.dumps(schema)))))
     gc.freeze()
     for ignored in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):  # It must outlast a drain.
         signal.signal(ignored, signal.SIG_IGN)

@@ -120,7 +120,7 @@ class Built(Struct):
     special: list[int] = []  # As in the program.
 
 
-class Job(Struct):
+class SandboxRequest(Struct):
     task: Spec | bytes  # A constraint to build, or a program to test the texts against.
     spans: dict[str, Spans] = {}
     texts: list[bytes] = []

@@ -1,0 +1,160 @@
+"""A request with its constraint compiled: what to mask, and how to judge."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from gadserve.answer.constraints import Constraint, Constraints
+from gadserve.checks import texts
+from gadserve.checks.gate import JsonReview
+from gadserve.checks.plan import CheckPlan
+from gadserve.checks.quote import Quote
+from gadserve.checks.review import Review
+from gadserve.constraint.json.document import Document, Value
+from gadserve.constraint.spans import Spans
+from gadserve.constraint.spec import Spec
+from gadserve.request.parsed import ParsedRequest
+from gadserve.violations import Violation
+
+_SOURCES_COMPARED = 64
+
+
+class Found(NamedTuple):
+    """A value of a text's JSON, with the plan of its document."""
+
+    plan: CheckPlan | None = None
+    value: Value | None = None
+    located: bool = False  # Its offsets are those of the text. A tool parser may have made it up.
+
+
+@dataclass
+class CompiledRequest:
+    parsed: ParsedRequest
+    constraint: Constraint
+    spans: dict[str, Spans]
+    tool_plans: dict[str, CheckPlan]
+    content_plan: CheckPlan | None
+    constraints: Constraints
+
+    @classmethod
+    async def prepare(
+        cls, parsed: ParsedRequest, spec: Spec, constraints: Constraints
+    ) -> "CompiledRequest":
+        """Compile, and refuse what is wrong with the request before it takes a model slot."""
+        constraint, tools = await constraints.get(spec, parsed.label), parsed.tools
+        request = cls(parsed, constraint, {}, {}, None, constraints)
+        if tools:
+            for name, schema in tools.parameters.items():
+                request.tool_plans[name] = await constraints.plan(schema, tool=True)
+            if tools.content is not None:
+                request.content_plan = await constraints.plan(tools.content, tool=False)
+        for plan in request.plans():
+            await plan.prepare(parsed.sources)
+        for document, plan in enumerate(constraint.plans):
+            if plan.steered:
+                request.spans |= await asyncio.to_thread(plan.spans, document, parsed.sources)
+        return request
+
+    def plans(self) -> set[CheckPlan]:
+        return {
+            *self.constraint.plans,
+            *self.tool_plans.values(),
+            *filter(None, [self.content_plan]),
+        }
+
+    @property
+    def document(self) -> CheckPlan | None:
+        """The plan of an answer that is one JSON document and no more."""
+        return (
+            self.constraint.plans[0]
+            if self.constraint.spec.kind == "json" and not self.parsed.tools
+            else None
+        )
+
+    @property
+    def early(self) -> bool:
+        """Whether reviewing a text as it grows can save tokens."""
+        return bool(self.parsed.language or (self.document and self.document.early))
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the mask holds any value of a document to more than its type."""
+        constraint = self.constraint
+        return bool(constraint.built.loose) and any(plan.narrowing for plan in constraint.plans)
+
+    async def relaxed(self) -> Constraint:
+        """Return the constraint under which the model can say what it means."""
+        spec, language = self.constraint.spec, self.parsed.language
+        spec = (
+            replace(spec, source=language.relaxed_ebnf) if language else replace(spec, relaxed=True)
+        )
+        return await self.constraints.get(spec, self.parsed.label)
+
+    def review(self, thought: str = "") -> Review:
+        """Return a review for one candidate. vLLM's parser will see `thought` before it."""
+        parsed = self.parsed
+        if self.document:
+            return JsonReview(self.document, parsed.sources)
+        if parsed.tools or self.constraint.plans:
+            return texts.EmbeddedReview(partial(self._embedded, thought), parsed.sources)
+        return texts.LanguageReview(parsed.language) if parsed.language else texts.unchecked
+
+    def documents(self, text: bytes, thought: str) -> Iterator[Found]:
+        """Yield the root of each document, in the order in which a review numbers them."""
+        for plan, start, end, own_text in self._embedded(thought, text):
+            try:
+                root = Document(start).feed(own_text or text[:end], final=True).root
+            except ValueError:
+                root = None
+            yield Found(plan, root, own_text is None)
+
+    def subject(self, text: bytes, thought: str, failure: Violation) -> Found:
+        """Return the value that a failure names."""
+        documents = list(self.documents(text, thought))
+        if failure.document >= len(documents):
+            return Found()
+        plan, root, located = documents[failure.document]
+        return Found(plan, root and root.named(failure.path), located)
+
+    def _embedded(self, thought: str, text: bytes) -> Iterator[texts.Embedded]:
+        if tools := self.parsed.tools:
+            plans = (self.tool_plans, self.content_plan, tools.required)
+            written = len(list(self._tagged(text))) if tools.parses_all else 0
+            yield from texts.tool_documents(tools.parse, tools.said, thought, *plans, written, text)
+        elif self.document:
+            yield texts.Embedded(self.document, 0, len(text))
+        else:
+            yield from self._tagged(text)
+
+    def _tagged(self, text: bytes) -> Iterator[texts.Embedded]:
+        constraint = self.constraint
+        if constraint.plans and constraint.spec.kind == "structural_tag" and constraint.built.loose:
+            yield from texts.tagged_documents(constraint.start().state, constraint.plans, text)
+
+    def blamed_bytes(self, text: bytes) -> int | None:
+        return texts.blamed_bytes(self.parsed.language, text) if self.parsed.language else None
+
+    def warnings(self, spans: list[dict[str, Any]]) -> list[str]:
+        """Name the sources that the model was to quote but was never shown."""
+        sources = self.parsed.sources
+        quotes = {
+            c.of: c for plan in self.plans() for _, _, c in plan.checks() if isinstance(c, Quote)
+        }
+        if self.parsed.options.describe or not quotes:
+            return []
+        prompt = " ".join(
+            word for texts in sources.messages.values() for t in texts for word in t.split()
+        )
+        quoted = {span["source"] for span in spans}
+        return [
+            f"The prompt does not contain {of}{'' if name == of else f'[{name!r}]'}, so the "
+            "model cannot read what it is to quote. Put it in a message, or set describe."
+            for of, check in quotes.items()
+            for index, (name, text) in enumerate(check.passages(sources).values())
+            if (index < _SOURCES_COMPARED or name in quoted)
+            and " ".join(text.split()) not in prompt
+        ]

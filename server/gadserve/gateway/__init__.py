@@ -1,1 +1,0 @@
-"""Our request fields, errors and response objects, on vLLM's own FastAPI app."""

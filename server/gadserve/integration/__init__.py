@@ -1,0 +1,1 @@
+"""All that touches vLLM, by process: `api`, `scheduler` and `worker`."""

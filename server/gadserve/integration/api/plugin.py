@@ -1,0 +1,129 @@
+"""The endpoint plugin that vLLM loads into each API process."""
+
+import logging
+from argparse import Namespace
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.responses import HTMLResponse, Response
+from starlette.routing import Match
+from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
+
+from gadserve.answer.constraints import Constraints
+from gadserve.config import load_config
+from gadserve.constraint.sandbox import Sandbox
+from gadserve.errors import ApiError
+from gadserve.integration import hooks
+from gadserve.integration.api.exchange import this_exchange
+from gadserve.integration.api.generation.client import Client
+from gadserve.integration.api.generation.link import Link
+from gadserve.integration.api.parsers import checked
+from gadserve.integration.api.reading import custom_tools
+from gadserve.integration.api.reading.gateway import Gateway
+from gadserve.integration.api.routes import (
+    batch,
+    grammar_check,
+    openapi,
+    replies,
+    responses,
+    translated,
+)
+from gadserve.integration.api.routes.middleware import Middleware
+from gadserve.integration.hooks import around
+from gadserve.integration.tokens import load_vocabulary
+from gadserve.integration.wire import generates
+from gadserve.request.options import Defaults
+from gadserve.tables import open_tables
+
+
+async def _render_error(request: Request, error: Exception) -> Response:
+    assert isinstance(error, ApiError)
+    return this_exchange().wire.error_response(error)
+
+
+def _wrap_servers(gateway: Gateway, state: Any) -> None:
+    """Step in where each of vLLM's servers, if it is running, takes a request."""
+    for name, owner, attach in (
+        ("openai_serving_chat", "chat server", _attach_chat),
+        ("openai_serving_completion", "completion server", _attach_completions),
+        ("openai_serving_chat_batch", "batch server", batch.attach),
+        ("openai_serving_responses", "responses server", responses.attach),
+        ("anthropic_serving_messages", "translating server", translated.attach_chat),
+        ("cohere_serving_chat_v2", "translating server", translated.attach_chat),
+        ("serving_tokens", "tokens server", translated.attach_tokens),
+    ):
+        if server := getattr(state, name, None):
+            hooks.require(owner, server)
+            attach(gateway, server)
+
+
+def _attach_chat(gateway: Gateway, server: Any) -> None:
+    around(server, "create_chat_completion", partial(gateway.handle, replies.chat))
+
+
+def _attach_completions(gateway: Gateway, server: Any) -> None:
+    around(server, "create_completion", partial(gateway.handle, replies.chat))
+
+
+def _has_route(app: FastAPI, path: str) -> bool:
+    scope = {"type": "http", "method": "POST", "path": path, "headers": []}
+    return any(route.matches(scope)[0] == Match.FULL for route in app.routes)
+
+
+async def _playground() -> HTMLResponse:
+    return HTMLResponse(files(__package__).joinpath("playground.html").read_text("utf-8"))
+
+
+class Plugin:
+    name = "gadserve"
+    required_tasks = ("generate",)
+
+    def attach_router(self, app: FastAPI) -> None:
+        hooks.require("app", app)
+        hooks.require("routes", app, _has_route)
+        app.add_exception_handler(ApiError, _render_error)
+        app.add_middleware(Middleware)
+        app.add_api_route(
+            "/playground", _playground, response_class=HTMLResponse, name="playground"
+        )
+        app.include_router(grammar_check.router)
+        around(app, "openapi", openapi.with_our_fields)
+
+    async def init_state(self, engine_client: Any, state: Any, args: Namespace) -> None:
+        engine = engine_client
+        if not generates(engine.vllm_config):
+            return
+        hooks.require("app state", state)
+        if args.enable_scale_out:
+            hooks.require("scale-out state", state)
+        defaults = Defaults(
+            min(args.gad_retries, args.gad_max_retries),
+            args.gad_max_retries,
+            args.gad_budget,
+            drafts=not args.gad_no_drafts,
+            observe=args.gad_observe,
+            on_bad_call=args.gad_on_bad_call,
+        )
+        vocabulary, config = load_vocabulary(engine.vllm_config), load_config(args.gad_config)
+        constraints = Constraints(Sandbox(vocabulary))
+        await constraints.sandbox.start()
+        if not defaults.observe:
+            await engine.collective_rpc("gadserve_install")
+            custom_tools.install()
+            checked.install(state)
+            # vLLM warns that it ignores the guided_* fields, but we honour them.
+            logging.getLogger(OpenAIBaseModel.__module__).addFilter(
+                lambda record: "guided-decoding" not in str(record.msg)
+            )
+        Client(engine, Link(engine, vocabulary), constraints, defaults)
+        state.gadserve = gateway = Gateway(
+            engine.vllm_config,
+            constraints,
+            defaults,
+            config,
+            open_tables(config),
+            state.openai_serving_chat,
+        )
+        _wrap_servers(gateway, state)

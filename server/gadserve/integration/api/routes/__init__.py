@@ -1,0 +1,1 @@
+"""What each HTTP route needs, so that our fields go in and our objects and errors come out."""

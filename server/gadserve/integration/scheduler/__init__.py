@@ -1,0 +1,1 @@
+"""In vLLM's engine process: the host side of every rollout."""

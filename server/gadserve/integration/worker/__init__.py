@@ -1,0 +1,1 @@
+"""In each of vLLM's workers: the sampler, in either model runner."""

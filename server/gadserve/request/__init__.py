@@ -1,0 +1,1 @@
+"""What a request asks for, read alike by the server and by `gad lint`."""
