@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from loadtest import options
-from loadtest.client import Client, Reply, connect
-from loadtest.data import Json
-from loadtest.stats import paired_interval, share
+from loadtest.harness import options
+from loadtest.harness.client import Client, Reply, connect
+from loadtest.harness.data import Json
+from loadtest.harness.stats import paired_interval, share
+from loadtest.harness.trials import Trials, add_trial_options, count, mean, rate
 from loadtest.tasks import banking77, bfcl, finentity, gsm8k, humaneval, spider
 from loadtest.tasks.case import MASKING, Case, Level
-from loadtest.trials import Trials, add_trial_options, count, mean, rate
 
 TASKS: dict[str, Callable[[Path], list[Case]]] = {
     "gsm8k": gsm8k.cases,

@@ -19,13 +19,13 @@ from typing import Any
 
 import jsonschema_rs
 
-from loadtest import options
-from loadtest.client import Client, Reply, connect, in_parallel
-from loadtest.data import Json
-from loadtest.results import Store, grouped, table
+from loadtest.harness import options
+from loadtest.harness.client import Client, Reply, connect, in_parallel
+from loadtest.harness.data import Json
+from loadtest.harness.results import Store, grouped, table
+from loadtest.harness.trials import count
 from loadtest.tasks.case import closed_object, response_format
 from loadtest.tasks.conflicts import Request, requests
-from loadtest.trials import count
 
 FORMS, SETS = ("tool", "format"), ("breaking", "fitting")
 

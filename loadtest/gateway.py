@@ -22,7 +22,7 @@ from gadserve.rollout.messages import Report, RolloutRequest
 from gadserve.rollout.settings import Settings
 from numpy.typing import NDArray
 
-from loadtest import offline
+from loadtest.harness import offline
 from loadtest.tasks.case import closed_object
 
 ANSWER = b'{"team":"cards","urgent":true,"quote":"my card is lost today"}'  # A token a byte.

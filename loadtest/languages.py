@@ -17,7 +17,7 @@ import xgrammar as xgr
 from gadserve.config import Config
 from gadserve.languages import Language, LanguageSpec, resolve
 
-from loadtest.data import DATA, read
+from loadtest.harness.data import DATA, read
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIMED_DATABASE = "car_1"

@@ -26,7 +26,7 @@ from gadserve.request.parsed import ParsedRequest
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
-from loadtest import client, data
+from loadtest.harness import client, data
 
 SETS = {
     "bench": "jsonschemabench/schemas.jsonl.gz",

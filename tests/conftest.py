@@ -11,12 +11,12 @@ import pytest
 import pytest_asyncio
 from openai import OpenAI
 
-from loadtest.offline import Engine
-from loadtest.servers import launch
-from tests import toy
+from loadtest.harness.offline import Engine
+from loadtest.harness.servers import launch
+from tests.support import toy
+from tests.support.paths import SHARED
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SHARED = Path(__file__).parents[2] / "shared"
 API_KEY = "test-key"
 
 

@@ -18,14 +18,14 @@ from statistics import fmean
 
 from tqdm import tqdm
 
-from loadtest import options
-from loadtest.client import Client, connect, in_parallel
-from loadtest.data import Json
 from loadtest.fidelity.peers import PEERS
 from loadtest.fidelity.report import plot, report
 from loadtest.fidelity.tasks import TASKS, Task
 from loadtest.fidelity.truth import Language, Reference, TokenTree, excess_distance
-from loadtest.results import Store
+from loadtest.harness import options
+from loadtest.harness.client import Client, connect, in_parallel
+from loadtest.harness.data import Json
+from loadtest.harness.results import Store
 
 # Weighing no learned values is what the first request on a grammar does.
 OURS: dict[str, Json] = {"mask": {"mode": "mask"}, "first": {"beta": 0.0}, "learned": {}}

@@ -16,11 +16,11 @@ import numpy as np
 from gadserve.constraint.spec import Spec
 from gadserve.constraint.vocabulary import Vocabulary
 
-from loadtest import options
-from loadtest.client import Client, connect, in_parallel
-from loadtest.data import Json
-from loadtest.offline import Engine
-from loadtest.results import table
+from loadtest.harness import options
+from loadtest.harness.client import Client, connect, in_parallel
+from loadtest.harness.data import Json
+from loadtest.harness.offline import Engine
+from loadtest.harness.results import table
 from loadtest.tasks import banking77
 from loadtest.tasks.case import closed_object
 

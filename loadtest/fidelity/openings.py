@@ -23,14 +23,14 @@ from typing import Any
 import numpy as np
 from gadserve.constraint.spec import Spec
 
-from loadtest import options
-from loadtest.data import Json
 from loadtest.fidelity.recording import Recordings
 from loadtest.fidelity.tasks import TASKS, Task
 from loadtest.fidelity.truth import excess_distance
-from loadtest.offline import Engine, Logits
-from loadtest.results import RESULTS, Store, table
-from loadtest.servers import MODEL
+from loadtest.harness import options
+from loadtest.harness.data import Json
+from loadtest.harness.offline import Engine, Logits
+from loadtest.harness.results import RESULTS, Store, table
+from loadtest.harness.servers import MODEL
 
 ODD = "Write a poem about the sea."
 ALIKE = [f"My card number {n} has not arrived. What should I do?" for n in range(11, 16)]

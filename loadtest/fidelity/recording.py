@@ -15,7 +15,7 @@ from gadserve.constraint.vocabulary import Vocabulary
 from numpy.typing import NDArray
 
 from loadtest.fidelity.truth import Language, Reference, TokenTree
-from loadtest.offline import Logits
+from loadtest.harness.offline import Logits
 
 _TOLERANCE = 0.01
 _UNRECORDED = -20.0  # The log probability of a token that no recording holds.

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from loadtest.data import Json
 from loadtest.fidelity.peers import PEERS
-from loadtest.results import grouped, table
+from loadtest.harness.data import Json
+from loadtest.harness.results import grouped, table
 
 COLUMNS = {
     "task": "Task",

@@ -10,11 +10,11 @@ import asyncio
 from collections import Counter
 from statistics import fmean
 
-from loadtest import options
-from loadtest.client import Client, connect, in_parallel
-from loadtest.data import Json, read, shuffled
 from loadtest.fidelity.truth import excess_distance
-from loadtest.results import table
+from loadtest.harness import options
+from loadtest.harness.client import Client, connect, in_parallel
+from loadtest.harness.data import Json, read, shuffled
+from loadtest.harness.results import table
 
 
 async def problem(client: Client, record: Json, args: argparse.Namespace) -> list[Json]:

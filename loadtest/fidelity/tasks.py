@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks import banking77
 from loadtest.tasks.case import closed_object
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from loadtest.client import Reply
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks.case import Case, Verdict, closed_object
 
 PROMPT = "Classify the intent of this bank customer. Reply with one snake_case label.\nMessage: {}"

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loadtest.client import Reply
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks.case import Case, Verdict, embedded_json, parse
 
 TYPES = {"dict": "object", "float": "number", "tuple": "array"}

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import jsonschema_rs
 
-from loadtest.client import Reply
-from loadtest.data import Json
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json
 
 # none: the prompt alone. grammar: what any vLLM takes. default: `language` too. checks: all.
 Level = Literal["none", "grammar", "default", "checks"]

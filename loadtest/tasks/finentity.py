@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from loadtest.client import Reply
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks.case import Case, Verdict, closed_object, embedded_json, parse, response_format
 
 ENTITY = closed_object(

@@ -5,8 +5,8 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
-from loadtest.client import Reply
-from loadtest.data import read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import read, shuffled
 from loadtest.tasks.case import Case, Verdict, closed_object, embedded_json, parse, response_format
 
 SCHEMA = closed_object(answer={"type": "integer"})

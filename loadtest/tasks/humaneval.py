@@ -14,8 +14,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from loadtest.client import Reply
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks.case import Case, Verdict, embedded_code
 
 PROMPT = (

@@ -5,8 +5,8 @@ import re
 from functools import partial
 from pathlib import Path
 
-from loadtest.client import Reply
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks.case import Case, Verdict, closed_object, parse, response_format
 
 ITEM = closed_object(name={"type": "string"}, price={"type": "integer"})

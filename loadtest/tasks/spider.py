@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loadtest.client import Reply
-from loadtest.data import read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import read, shuffled
 from loadtest.tasks.case import Case, Verdict, embedded_code
 
 PROMPT = "SQLite tables:\n{}\n\nReply with one SQL query and nothing else.\nQuestion: {}"

@@ -4,8 +4,8 @@ import random
 from functools import partial
 from pathlib import Path
 
-from loadtest.client import Reply
-from loadtest.data import Json, read, shuffled
+from loadtest.harness.client import Reply
+from loadtest.harness.data import Json, read, shuffled
 from loadtest.tasks.case import Case, Verdict, closed_object, parse, response_format
 
 MAX_PASSAGE_CHARACTERS = 700

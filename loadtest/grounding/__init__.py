@@ -1,0 +1,1 @@
+"""Citations and totals, judged apart from the server."""

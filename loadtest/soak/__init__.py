@@ -1,0 +1,1 @@
+"""Memory and errors under long, mixed traffic."""

@@ -1,0 +1,80 @@
+"""The V2 adapter and the Triton kernel, end to end under Triton's interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.integration.test_server import shaped
+from tests.support.paths import ROOT, SUPPORT
+from tests.support.toy import closed
+
+NEWEST = "0.36.0"
+
+
+def newest_vllm():
+    """The official wheel's Python, with the CPU build's compiled parts copied in."""
+    folder = ROOT / ".cache" / f"vllm-{NEWEST}"
+    if not (folder / "ready").exists():
+        install = ["uv", "pip", "install", "--no-deps", "--python", sys.executable, "--no-config"]
+        subprocess.run([*install, "--target", folder, f"vllm=={NEWEST}", "meteorjson"], check=True)
+        for library in (folder / "vllm").glob("*.so"):
+            library.unlink()
+        for library in Path(find_spec("vllm").origin).parent.glob("*.so"):
+            (folder / "vllm" / library.name).symlink_to(library)
+        metadata = folder / f"vllm-{NEWEST}.dist-info/METADATA"
+        text = metadata.read_text().replace(f"\nVersion: {NEWEST}", f"\nVersion: {NEWEST}+cpu")
+        metadata.unlink()  # It may be a hard link into the installer's cache.
+        metadata.write_text(text)
+        (folder / "ready").touch()
+    return folder
+
+
+@pytest.fixture(scope="module", params=["installed, scheduled asynchronously", NEWEST])
+def v2(request, serve):
+    paths = [SUPPORT / "v2_on_cpu", *([newest_vllm()] if request.param == NEWEST else [])]
+    env = {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    env |= {} if request.param == NEWEST else {"TEST_ASYNC_SCHEDULING": "1"}
+    flags = ["--max-num-seqs", "4", "--max-num-batched-tokens", "64", "--max-model-len", "256"]
+    server = serve(*flags, env=env)
+    assert server.http.get("/version").json()["version"].startswith(NEWEST) == (
+        request.param == NEWEST
+    )
+    return server
+
+
+def test_the_search_draws_through_the_kernel(v2):
+    options = ["Paris", "The capital of France is Paris.", "The capital of France is Lyon."]
+    body = {"structured_outputs": {"choice": options}, "temperature": 0, "seed": 0}
+    choice = v2.choice("What is the capital of France?", **body)
+    assert choice["message"]["content"] == options[1]
+    assert -3 < choice["alignment"]["log_mass"] < 0
+    body["structured_outputs"] = {"choice": ["The capital of Mars", "Paris"]}
+    choice = v2.choice("What is the capital of France?", **body)
+    assert (choice["message"]["content"], choice["alignment"]["rollouts"] > 1) == ("Paris", True)
+
+
+def test_drafts_and_other_requests_share_a_batch(v2):
+    schema = closed(requires_human_agent={"type": "boolean"}, priority={"enum": ["low", "high"]})
+    prompt = 'It broke. Reply with JSON that has "requires_human_agent" and "priority".'
+    body = {"seed": 3, "temperature": 0.7, "top_p": 0.9, **shaped(schema)}
+    free = {"temperature": 0, "max_tokens": 8, "logprobs": True}
+    one_by_one, alone = v2.choice(prompt, logprobs=True, **body), v2.choice("Hello there.", **free)
+    before = v2.metric("vllm:iteration_tokens_total_count")
+    drafted = v2.choice(prompt, **body)
+    assert v2.metric("vllm:iteration_tokens_total_count") - before < drafted["alignment"]["tokens"]
+    with ThreadPoolExecutor() as pool:
+        beside = pool.submit(v2.choice, "Hello there.", **free)
+        together = v2.choice(prompt, **body)
+    assert drafted["message"] == together["message"] == one_by_one["message"]
+    assert json.loads(drafted["message"]["content"]).keys() == schema["properties"].keys()
+    assert beside.result()["message"] == alone["message"]
+    ours, theirs = (
+        [t["logprob"] for t in c["logprobs"]["content"]] for c in (beside.result(), alone)
+    )
+    assert ours == pytest.approx(theirs, abs=1e-3)

@@ -1,0 +1,155 @@
+"""Which texts stand in a source, for the mask and for the checker."""
+
+import json
+import random
+import time
+
+import pytest
+from gadserve.checks.base import Sources
+from gadserve.checks.quote import Quote
+from gadserve.constraint import spans
+from gadserve.constraint.json.document import Value
+from gadserve.constraint.span_index import SpanIndex
+from gadserve.text.folding import Folded
+
+from tests.checks.test_checks import ask, dumps, review
+from tests.support.toy import TOKENS, VOCABULARY, closed, content
+
+PAGE = "Section 4. The tenant’s ﬁnal pay-\nment is due on the ﬁrst of June. Pets are not allowed."
+QUOTE = {"type": "string", "x-check": {"quote": {"of": "text"}}}
+PIECES = [
+    *("a", "b", "n", "t", "o", "l", "s", "1", "500", " ", " ", "  ", "\n", "\r\n", "\t", "-", "-"),
+    *("-\n", ".", ",", "'", '"', "\\", "$", "\0", "\x1c", "_", "(", "ﬁ", "’", "“", "…", "\u00ad"),
+    *("\u200b", "\u00a0", "é", "e\u0301", "\u0323", "²", "五", "🇨", "🚀", "\u200d", "\u2011"),
+]
+
+
+def verdicts(source, quote, match="whitespace"):
+    """Return whether the mask takes the quote, and the text at the span that the checker finds."""
+    check, sources = Quote({"of": "text", "match": match}), Sources({"text": source})
+    masked = SpanIndex(check.spans(sources)).allows(dumps(quote)[1:-1].encode(), None, True, None)
+    span = check.find(Value(quote, 0), sources).span
+    return masked, span and source[span[1] : span[2]]
+
+
+@pytest.mark.parametrize("match", ["whitespace", "exact"])
+@pytest.mark.parametrize(
+    ("source", "cut", "whole"),
+    [
+        ("It is non-refundable.", ["refundable", "non", "non-", "-refundable"], "non-refundable"),
+        ("Pay 12,500 euros", ["500 euros", "Pay 12", "12,", ",500"], "12,500 euros"),
+        ("Pay 12\u202f500 euros", ["500 euros", "12"], "euros"),
+        ("Refunds", ["efund", "Refund"], "Refunds"),
+        ("You can’t go", ["can", "You can", "t go"], "can’t"),
+        ("the tenant's dog", ["s dog", "tenant'"], "tenant"),
+        ("l'homme O'Brien", ["Brien", "O", "l"], "homme"),
+        ("It is -5 or .75 or -$9", ["5", "75", "$9", "9"], "-5"),
+        ("at 12:30 on 2027-03-04", ["30", "2027", "03-04"], "12:30"),
+        ("6½ or 10²", ["6", "10"], "6½"),
+        ("pay-\nment, re\u00adsign", ["pay", "pay-", "ment", "sign"], "pay-\nment"),
+        ("cafe\u0301 🇨🇭🇩🇪 👩\u200d🚀", ["cafe", "🇭🇩", "👩"], "🇩🇪"),
+        ("1914–1918 -- a war - 5 years", ["191"], "1918"),
+        ("退款需要15天", ["5天"], "需要15"),
+    ],
+)
+def test_a_quote_keeps_words_and_numbers_whole(source, cut, whole, match):
+    assert [verdicts(source, quote, match) for quote in cut] == [(False, None)] * len(cut)
+    assert verdicts(source, whole, match) == (True, whole)
+
+
+@pytest.mark.parametrize(
+    ("printed", "quote"),
+    [
+        ("tenant’s ﬁnal pay-\nment", "tenant's final payment"),
+        ("tenant’s ﬁnal pay-\nment", "tenant’s final pay-\nment"),
+        ("well-\nknown pay- \r\n  ment", "well-known payment"),
+        ("pre-\nand post-war", "pre- and post-war"),
+        ("COVID-\n19", "COVID-19"),
+        ("“oﬃce”", '"office"'),
+        ('"it\'s"', "“it’s”"),
+        ("cafe\u0301 \u1112\u1161\u11ab", "café 한"),
+        ("re\u00adfund\u00a0now", "refund now"),
+        ("a \u00ad b", "a b"),
+    ],
+)
+def test_typography_is_no_difference_unless_the_match_is_exact(printed, quote):
+    source = f"ﬁrst  e\u0301 {printed} ﬂy"
+    assert verdicts(source, quote) == (True, printed)
+    assert verdicts(source, quote, "exact") == (False, None)
+
+
+def test_the_checker_takes_typography_that_the_source_lacks():
+    assert verdicts("a final café payment", "ﬁnal cafe\u0301 pay-\nment")[1] == "final café payment"
+
+
+@pytest.mark.parametrize(
+    ("source", "quote"),
+    [("x²", "x2"), ("10-\n20", "1020"), ("re-sign", "resign"), ("resign", "re-sign"), ("é", "e")],
+)
+def test_folding_changes_no_value(source, quote):
+    assert verdicts(source, quote) == (False, None)
+
+
+async def test_a_sentence_of_a_pdf_is_quoted_whole(engine):
+    wanted = dumps({"q": "The tenant's final payment is due on the first of June."})
+    choice = await ask(engine, {wanted: 1}, closed(q=QUOTE), {"context": {"text": PAGE}})
+    (span,) = choice.report["verification"]["spans"]
+    assert (content(choice), choice.attempts) == (wanted, 1)
+    assert (span["start"], span["end"]) == (PAGE.index("The"), PAGE.index(" Pets"))
+
+
+async def test_repeated_mentions_get_their_own_spans(engine):
+    context = {"text": "The bus left Bern, stopped in Basel and came back to Bern."}
+    schema, cities = {"type": "array", "items": QUOTE}, ["Bern", "Basel", "Bern", "Bern"]
+    outcome = await review(engine, schema, cities, context)
+    assert [span["start"] for span in outcome.spans] == [13, 30, 53, 13]
+
+
+@pytest.mark.parametrize(("most", "kept"), [(11, "Refunds"), (12, "Refunds take"), (16, None)])
+async def test_a_quote_at_its_length_limit_ends_with_a_whole_word(engine, most, kept):
+    text = "Refunds take 12,500 days"
+    schema, fields = closed(q=QUOTE | {"maxLength": most}), {"context": {"text": text}}
+    choice = await ask(engine, {dumps({"q": text}): 1}, schema, fields, temperature=0)
+    assert (json.loads(content(choice))["q"], choice.attempts) == (kept or "Refunds take", 1)
+
+
+def random_text(rng, pieces=PIECES):
+    return "".join(rng.choices(pieces, k=rng.randrange(14)))
+
+
+def written_under_the_mask(rng, index, name):
+    """Yield each string that may close, along one random way through the mask."""
+    written = b""
+    while len(tokens := index.following(written, name, VOCABULARY)[0]):
+        written += TOKENS[rng.choice(tokens)]
+        if index.allows(written, name, True, None):
+            yield json.loads(b'"' + written + b'"')
+    assert not written or index.allows(written, name, True, None), "a dead end"
+
+
+@pytest.mark.parametrize("match", ["whitespace", "exact"])
+def test_whatever_the_mask_lets_through_the_checker_passes(match):
+    rng, check = random.Random(0), Quote({"of": "texts", "match": match})
+    for _ in range(1000):
+        texts = {name: random_text(rng) for name in "ab"}
+        index, name = SpanIndex(check.spans(Sources({"texts": texts}))), rng.choice("ab")
+        alone = Sources({"texts": texts[name]})
+        for quote in written_under_the_mask(rng, index, name):
+            assert check.find(Value(quote, 0), alone).span, (texts[name], quote)
+
+
+def test_ascii_is_folded_as_any_other_text():
+    rng, pieces = random.Random(0), [piece for piece in PIECES if piece.isascii()]
+    for text in (random_text(rng, pieces) for _ in range(2000)):
+        assert Folded(text).sites == Folded(text + "\0五").sites
+
+
+@pytest.mark.parametrize(
+    "unit", [PAGE, "a\n", "\u0301", " ", "-", "\u00ad", "1,"], ids=lambda u: u[:5]
+)
+def test_a_long_source_takes_linear_time_and_room(unit):
+    text, began = unit * (200_000 // len(unit)), time.process_time()
+    built = spans.of_passages({"p": text}, None, exact=False)
+    assert verdicts(text, "no such words") == (False, None)
+    assert time.process_time() - began < 5
+    assert len(built.data + built.left + built.links) < 20 * len(text)
