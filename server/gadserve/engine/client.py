@@ -4,11 +4,13 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from gadserve import limits, metrics
+from gadserve.answer import prefill
 from gadserve.answer.choices import Answering
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.options import Defaults
@@ -144,6 +146,10 @@ class Client:
         lora = arguments.get("lora_request")
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, task.constraint.key, room, scope, self._defaults.drafts)
+        tokenize = partial(self._engine.renderer.tokenizer.encode, add_special_tokens=False)
+        settings, fewest = await prefill.begin(
+            task, settings, room, self._link.vocabulary, tokenize
+        )
         hints = [
             arguments.pop(name, None) for name in ("reasoning_ended", "reasoning_parser_kwargs")
         ]
@@ -154,7 +160,7 @@ class Client:
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
             *(rollouts, self._engine.renderer.tokenizer, reasoning, ask.options.scratchpad),
-            *(settings.max_tokens, room, built.fewest_tokens, outputs.send_thought),
+            *(settings.max_tokens, room, fewest, outputs.send_thought),
             program=bool(ask.language),
             render=call.render,
             thoughts=call.parsing.thoughts,

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from jinja2 import TemplateError
 from openai.types.responses import ResponseFunctionToolCall
 from vllm.exceptions import VLLMClientError
 
@@ -28,8 +29,8 @@ async def prompt_after(
     call = Call(only_renders=True)
     token = current_call.set(call)
     try:
-        # The conversation may have grown too long, or the template may know no tool results.
-        with suppress(Rendered, ValueError, VLLMClientError):
+        # The conversation may have grown too long, or the template may refuse it.
+        with suppress(Rendered, ValueError, VLLMClientError, TemplateError):
             await create(request.model_copy(update=longer | fields), None)
     finally:
         current_call.reset(token)
