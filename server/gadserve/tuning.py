@@ -41,6 +41,8 @@ VALUE_MARGIN = 0.1
 # The more tokens a position has, the likelier that one is far above its mean for some prompt. So
 # the spread counts this many times the logarithm of their number, and at least once.
 VALUE_SPREADS = 0.4
+# The spread of this few contexts says little, so a value is no lower than the highest of them.
+FEW_CONTEXTS = 8
 # Two prompts may share a context, so within one a value falls by only this share of the gap.
 VALUE_FALL = 0.25
 # A finding this many spreads above the mean, and as many nats more, refutes the earlier ones.

@@ -64,6 +64,18 @@ class _Evidence:
         self.mean = sum(values) / len(values)
         self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
 
+    def upper_bound(self, spreads: float) -> float:
+        count = len(self.found)
+        bound = self.mean + spreads * self.spread + 1 / math.sqrt(count)
+        if count <= tuning.FEW_CONTEXTS:
+            bound = max(bound, *self.found.values())
+        return bound + tuning.VALUE_MARGIN
+
+    def strength(self, now: int) -> float:
+        """Near 1 for most of the value's life, and 0 after it."""
+        life = min(max(self.learned_at, tuning.SHORTEST_VALUE_LIFE), tuning.LONGEST_VALUE_LIFE)
+        return max(1 - (max(now - self.learned_at, 0) / life) ** 8, 0)
+
 
 class _Position:
     __slots__ = ("contexts", "evidence", "tables", "tables_at")
@@ -116,14 +128,12 @@ class Values:
 
 
 def _optimistic(position: _Position) -> tuple[dict[int, float], float]:
-    spreads, values = max(tuning.VALUE_SPREADS * math.log(len(position.evidence)), 1), {}
-    for token, evidence in position.evidence.items():
-        margin = (
-            tuning.VALUE_MARGIN + spreads * evidence.spread + 1 / math.sqrt(len(evidence.found))
-        )
-        life = min(max(evidence.learned_at, tuning.SHORTEST_VALUE_LIFE), tuning.LONGEST_VALUE_LIFE)
-        age = max(position.contexts.lessons - evidence.learned_at, 0) / life
-        values[token] = (evidence.mean + margin) * max(1 - age**8, 0)
+    spreads = max(tuning.VALUE_SPREADS * math.log(len(position.evidence)), 1)
+    now = position.contexts.lessons
+    values = {
+        token: evidence.upper_bound(spreads) * evidence.strength(now)
+        for token, evidence in position.evidence.items()
+    }
     return values, 0.0
 
 
