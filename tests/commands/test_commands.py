@@ -34,6 +34,17 @@ def test_the_worked_schemas_have_no_traps(run_lint, name):
     assert (status, "warning" in out, "mask " in out) == (0, False, True)
 
 
+def test_lint_reads_a_request_as_the_server_does(run_lint):
+    query = {"messages": [], "language": {"name": "sqlite", "ddl": "CREATE TABLE t (a)"}}
+    assert run_lint(query, accept=[b"SELECT a FROM t"], reject=[b"SELECT b FROM t"])[0] == 0
+    quote = closed(q={"type": "string", "x-check": {"quote": {"of": "messages.user"}}})
+    parts = [{"role": "user", "content": [{"type": "text", "text": "Ann is here."}]}]
+    request = {"messages": parts, "guided_json": quote}
+    assert run_lint(request, accept=[{"q": "Ann"}], reject=[{"q": "Bob"}])[0] == 0
+    status, out = run_lint(request | {"retries": "many"})
+    assert status == 1 and "retries" in out
+
+
 def test_lint_sorts_and_tests(run_lint):
     schema = closed(tags={"type": "array", "contains": {"const": "a"}, "title": "Tags"})
     status, out = run_lint(schema, accept=[{"tags": ["a"]}], reject=[{"tags": []}])
@@ -120,13 +131,14 @@ def saved(tmp_path, content, name="saved.json"):
 )
 def test_lint_finds_the_schema_in_any_wrapper(tmp_path, wrapper, tool):
     (found,) = saved(tmp_path, wrapper)
-    assert (found.spec.parsed(), found.name, found.spec.tools) == (SCHEMA, tool, bool(tool))
+    assert json.loads(found.structured["json"]) == SCHEMA
+    assert (found.name, found.is_tool) == (tool, bool(tool))
 
 
 def test_lint_finds_the_grammar_of_a_custom_tool(tmp_path):
     form = {"type": "grammar", "syntax": "regex", "definition": "a+"}
     (found,) = saved(tmp_path, {"type": "custom", "name": "calc", "format": form})
-    assert (found.name, found.spec.kind, found.spec.source) == ("calc", "regex", "a+")
+    assert (found.name, found.structured) == ("calc", {"regex": "a+"})
 
 
 @pytest.mark.parametrize(
@@ -156,7 +168,7 @@ def test_yaml_keeps_the_words_that_it_lists(tmp_path):
     text = "enum: [yes, NO, on, 2027-03-04, 09:30, 010, 1e3, 2, true, null]\n---\n"
     (found,) = saved(tmp_path, text, "saved.yml")
     words = ["yes", "NO", "on", "2027-03-04", "09:30", "010"]
-    assert found.spec.parsed() == {"enum": [*words, 1000, 2, True, None]}
+    assert json.loads(found.structured["json"]) == {"enum": [*words, 1000, 2, True, None]}
 
 
 def test_lint_names_each_faulty_line_of_a_batch(run_lint):

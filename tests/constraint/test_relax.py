@@ -61,5 +61,8 @@ def test_the_schemas_of_a_tag_are_relaxed_in_any_style(style, text, relaxed):
     content = {"type": "json_schema", "json_schema": schema, "style": style}
     form = {"type": "tag", "begin": "<f>", "content": content, "end": "</f>"}
     source = json.dumps({"type": "structural_tag", "format": form})
-    spec = Spec("structural_tag", source, tools=True, relaxed=relaxed)
+    spec = Spec("structural_tag", source, relaxed=relaxed)
     assert admitted(spec, text % 100, text % 250, text % "true") == [True, relaxed, False]
+    # No probe can read a call that is not JSON, so there the checker alone holds the bound.
+    call = Spec("structural_tag", source, tools=True)
+    assert admitted(call, text % 250) == [style != "json"]
