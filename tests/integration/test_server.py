@@ -34,8 +34,16 @@ def streamed(events, field="content"):
     )
 
 
+def test_a_placeholder_that_the_model_copies_is_no_citation(server):
+    """This model, smaller than the README's, quotes the "..." of the example's prompt."""
+    response = server.http.post("/v1/chat/completions", json=HELPDESK)
+    assert response.status_code == 422
+    assert '"..." does not stand in' in response.json()["error"]["message"]
+
+
 def test_the_readme_example_returns_a_checked_citation(server):
-    (choice,) = server.http.post("/v1/chat/completions", json=HELPDESK).json()["choices"]
+    hinted = json.dumps(HELPDESK).replace('quote\\": \\"...', 'quote\\": \\"Refunds are paid')
+    (choice,) = server.http.post("/v1/chat/completions", json=json.loads(hinted)).json()["choices"]
     (citation,), (span,) = (
         json.loads(choice["message"]["content"])["citations"],
         choice["verification"]["spans"],
@@ -269,7 +277,7 @@ def test_a_scratchpad_comes_back_as_reasoning(server):
 
 
 def test_the_prompt_changes_only_with_describe(server):
-    schema = closed(q=TEXT | {"x-check": {"quote": {"of": "note"}}})
+    schema = closed(q=TEXT | {"x-check": {"quote": {"of": "note"}, "enforce": "steer"}})
     body = {
         "context": {"note": "Tea at four."},
         "return_prompt_text": True,

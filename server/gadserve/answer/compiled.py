@@ -92,7 +92,7 @@ class CompiledRequest:
         spec = (
             replace(spec, source=language.relaxed_ebnf) if language else replace(spec, relaxed=True)
         )
-        return await self.constraints.get(spec, self.parsed.label)
+        return await self.constraints.get_derived(spec, self.parsed.label)
 
     def review(self, thought: str = "") -> Review:
         """Return a review for one candidate. vLLM's parser will see `thought` before it."""

@@ -69,9 +69,17 @@ class Constraints:
         )
 
     async def get(self, spec: Spec, label: str) -> Constraint:
-        """Requests for one constraint share its compile, which ends with the last of them."""
+        """Return a request's own constraint, and count whether the cache had it."""
         key = spec.key()
         metrics.cache.labels(label, "hit" if key in self._compiled else "miss").inc()
+        return await self._shared(spec, key, label)
+
+    async def get_derived(self, spec: Spec, label: str) -> Constraint:
+        """Return a constraint that no caller has sent."""
+        return await self._shared(spec, spec.key(), label)
+
+    async def _shared(self, spec: Spec, key: str, label: str) -> Constraint:
+        """Requests for one constraint share its compile, which ends with the last of them."""
         if key in self._compiled:
             return self._compiled[key]
         if key not in self._compiling:
