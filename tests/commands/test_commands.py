@@ -193,4 +193,4 @@ def test_compare_shows_both_sides(server):
     command = [sys.executable, "-m", "gadserve.cli", "compare", ROOT / "examples/intent.json"]
     command += ["--url", server.url, "--api-key", server.api_key]
     out = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert all(word in out for word in ("masking", "aligned", "charged_twice", "They part at"))
+    assert all(word in out for word in ("masking", "aligned", "transfer_failed", "They part at"))

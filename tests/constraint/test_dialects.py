@@ -3,15 +3,15 @@
 import copy
 import json
 from enum import Enum, IntEnum
-from typing import Literal
 
 import pytest
 from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.spec import Spec
 from gadserve.errors import InvalidConstraint, Unsatisfiable
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
+from tests.constraint.test_undeclared_keys import Sale
 from tests.support.schema_cases import BUILDER, admitted
 from tests.support.toy import closed, content, schema_spec, scripted
 
@@ -139,20 +139,6 @@ async def test_the_keys_of_a_dict_are_written_as_pydantic_reads_them(engine):
     values = {"rooms": {"3": 1}}, {"top": "1"}, {"wings": {"up": 1}}, {"wings": {"east": 1}}
     assert verdicts(schema, *values) == [False, False, False, True]
     assert verdicts({"propertyNames": NUMBER}, {"-12": 0}, {"a": 0}) == [True, False]
-
-
-class Card(BaseModel):
-    kind: Literal["card"] = "card"
-    brand: str
-
-
-class Coin(BaseModel):
-    kind: Literal["coin"] = "coin"
-    cents: int
-
-
-class Sale(BaseModel):
-    paid: Coin | Card = Field(discriminator="kind")
 
 
 async def test_a_tag_with_a_default_is_written_and_no_key_is_invented(engine):

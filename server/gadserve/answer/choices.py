@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from gadserve.answer import prefill
 from gadserve.answer.attempts import Attempts
 from gadserve.answer.candidate import Candidate
-from gadserve.answer.changes import Changes, value_at
+from gadserve.answer.changes import Changes
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.model import Calls, Model, Thought
 from gadserve.answer.policy import Policy
 from gadserve.answer.probabilities import probabilities, require_options
 from gadserve.answer.streaming import Stream
 from gadserve.answer.tally import Tally
+from gadserve.answer.verification import refused_arguments, verification
 from gadserve.checks.base import comparable
-from gadserve.checks.review import Outcome
 from gadserve.errors import TooFewTokens, Unanswered
 from gadserve.request.options import Defaults
 from gadserve.rollout.settings import Settings
@@ -44,32 +44,6 @@ class Choice:
     exact: bool
     sent: int  # How many of its tokens were streamed already.
     report: dict[str, Any] = field(default_factory=dict)
-
-
-def verification(
-    outcome: Outcome, attempts: int, changes: Changes, filled: list[str], warnings: list[str]
-) -> dict[str, Any]:
-    return {
-        "attempts": attempts,
-        "violations": [violation.body() for violation in outcome.violations],
-        "dropped": [violation.body() for violation in outcome.dropped],
-        "spans": outcome.spans,
-        "overruled": list(changes.meant),
-        "meant": changes.meant,
-        "repairs": changes.repairs,
-        "filled": filled,
-        "warnings": warnings,
-    }
-
-
-def _refused_arguments(turns: list[Calls]) -> list[dict[str, Any]]:
-    """Return the repairs for the calls that the model was told of."""
-    return [
-        violation | {"was": value_at(call["arguments"], violation["path"])}
-        for calls in turns
-        for call in calls
-        for violation in call["violations"]
-    ]
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
@@ -143,7 +117,7 @@ class Answering:
         while True:
             drawn = await self._draw(model, seed + len(turns), index, send, spent, attempts)
             if isinstance(drawn, Choice):
-                drawn.changes.repairs[:0] = _refused_arguments(turns)
+                drawn.changes.repairs[:0] = refused_arguments(turns)
                 return drawn
             calls, attempts = drawn.details.get("calls"), drawn.details.get("attempts", 0)
             if not (calls and self._policy.tells and len(turns) < self._policy.retries):

@@ -83,8 +83,8 @@ class Inspection:
             return
 
         def fits(edit: Edit) -> bool:
-            trial = replace(candidate, edits=[edit], outcome=Outcome())
-            kept, rest = trial.tokens(self.model.encode)
+            shortened = replace(candidate, edits=[edit], outcome=Outcome())
+            kept, rest = shortened.tokens(self.model.encode)
             return kept + len(rest) <= self.prober.search.settings.max_tokens
 
         written = candidate.nodes[-2].offset if len(candidate.nodes) > 1 else 0
@@ -157,9 +157,9 @@ class Inspection:
                     edit = Edit(place[0], place[1], encode(spelling))
                     verdict = Verdict([edit], repair=(failure.check, reason))
                     candidate.bends.append(Bend(failure.document, value, value.data, verdict))
-                    trial = await self._judge(final=True)
-                    if not any(_same_place(failure, other) for other in trial.failures):
-                        return await self._without_swaps(trial)
+                    respelt = await self._judge(final=True)
+                    if not any(_same_place(failure, other) for other in respelt.failures):
+                        return await self._without_swaps(respelt)
                     candidate.bends.pop()
                 outcome = await self._judge(final=True)
             outcome.failures = [replace(each, fatal=True) for each in outcome.failures]

@@ -188,12 +188,10 @@ class CheckPlan:
                 [policy.enforce] if policy.enforce else [p.enforce for p in above if p.enforce]
             )
             name = next((name for name, check in checks.items() if check.steers), None)
-            if (
-                name
-                and "string" in types_of([sub])
-                and not {"enum", "const"} & sub.keys()
-                and not any(p.on_fail == "report" for p in above)
-                and not any(self.verifies(checks[name], e) for e in enforces or [None])
-            ):
+            is_free_string = "string" in types_of([sub]) and not {"enum", "const"} & sub.keys()
+            is_reported = any(p.on_fail == "report" for p in above)
+            if name is None or is_reported or not is_free_string:
+                continue
+            if not any(self.verifies(checks[name], enforce) for enforce in enforces or [None]):
                 steered.add((id(sub), name))
         return steered

@@ -42,13 +42,8 @@ class Quote(Check):
                 else sources.named(self.of)
             )
             data = {self.of: data} if isinstance(data, str) else data
-            pairs = list(
-                data.items()
-                if isinstance(data, dict)
-                else enumerate(data)
-                if isinstance(data, list)
-                else [(0, data)]
-            )
+            listed = data if isinstance(data, list) else [data]
+            pairs = list(data.items() if isinstance(data, dict) else enumerate(listed))
             if not all(isinstance(text, str) for _, text in pairs):
                 raise InvalidConstraint(
                     f"context.{self.of} must be a text, or a list or object of texts.",

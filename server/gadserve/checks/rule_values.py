@@ -66,7 +66,8 @@ def _numbers(name: str, left: Any, right: Any) -> tuple[Decimal, Decimal] | None
         return None
     strings = isinstance(left, str) and isinstance(right, str)
     declared = isinstance(left, _Amount) and isinstance(right, _Amount)
-    return (first, second) if not strings or declared or name in _NOT_FOR_STRINGS else None
+    means_text = strings and not declared and name not in _NOT_FOR_STRINGS
+    return None if means_text else (first, second)
 
 
 def _calculated(name: str, left: Decimal, right: Decimal, integers: bool) -> Any:

@@ -49,9 +49,9 @@ class Builder:
 
     def answer(self, encoded: bytes) -> Built | list[tuple[bool, bool]]:
         request = msgspec.msgpack.decode(encoded, type=SandboxRequest)
-        if isinstance(request.task, Spec):
-            return self.build(request.task)
-        return self.admits(request.task, request.spans, request.texts)
+        if isinstance(request.subject, Spec):
+            return self.build(request.subject)
+        return self.admits(request.subject, request.spans, request.texts)
 
     def build(self, spec: Spec) -> Built:
         try:

@@ -82,7 +82,7 @@ class Sandbox:
 
     async def _exchange(self, request: bytes) -> bytes:
         async with contextlib.AsyncExitStack() as stack:
-            # A job that proves slow moves to a lane of its own, so that it holds up no quick one.
+            # A slow request moves to a lane of its own, so that it holds up no quick one.
             lane = await stack.enter_async_context(contextlib.AsyncExitStack())
             await lane.enter_async_context(self._quick)
             await stack.enter_async_context(asyncio.timeout(limits.COMPILE_SECONDS))

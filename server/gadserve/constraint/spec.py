@@ -121,6 +121,6 @@ class Built(Struct):
 
 
 class SandboxRequest(Struct):
-    task: Spec | bytes  # A constraint to build, or a program to test the texts against.
+    subject: Spec | bytes  # A constraint to build, or a program to test the texts against.
     spans: dict[str, Spans] = {}
     texts: list[bytes] = []

@@ -71,13 +71,12 @@ class Likeness:
         found = self.found[span.start : span.stop].tolist()
         missing = [index for index in self.weights if index not in shared]
         names = [index for index in range(len(self.meant)) if self._is_name(index, shared)]
-        return (
-            len(shared) >= _FAITHFUL_SHARE * len(self.weights)
-            and _negated(self.meant.terms, self.labels) == _negated(terms, found)
-            and not any(self._kind(index) is Kind.LITERAL for index in missing)
-            and all(self.meant.terms[index].form in forms for index in names)
-            and self._figures_in_order(found)
-        )
+        shares_enough = len(shared) >= _FAITHFUL_SHARE * len(self.weights)
+        same_polarity = _negated(self.meant.terms, self.labels) == _negated(terms, found)
+        lacks_a_literal = any(self._kind(index) is Kind.LITERAL for index in missing)
+        has_the_names = all(self.meant.terms[index].form in forms for index in names)
+        keeps_the_facts = has_the_names and not lacks_a_literal and self._figures_in_order(found)
+        return shares_enough and same_polarity and keeps_the_facts
 
     def _figures_in_order(self, found: list[int]) -> bool:
         """From 5 to 9 is not from 9 to 5."""

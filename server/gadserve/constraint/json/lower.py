@@ -160,8 +160,8 @@ class Lowering:
         more = ex.Repeat(item(head), max(low - head, 0), high and high - head)
         items = ex.seq(more, layout.gap) if head else ex.EMPTY
         for index in reversed(range(head)):
-            shorter = (layout.gap if index else ex.EMPTY) if index >= low else ex.NOTHING
-            items = ex.alt(ex.seq(item(index), items), shorter)
+            end_here = layout.gap if index else ex.EMPTY
+            items = ex.alt(ex.seq(item(index), items), end_here if index >= low else ex.NOTHING)
         return layout.bracketed("[]", items)
 
     def _item_options(self, parts: Parts) -> list[Any] | None:

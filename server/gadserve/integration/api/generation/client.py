@@ -134,48 +134,58 @@ class Client:
     ) -> tuple[Answering, Outputs]:
         if self._draining:
             raise Unavailable("The server is shutting down. Send the request again.")
-        parsed, config = handover.request.parsed, self._engine.vllm_config
         refuse_unsupported(prompt, params)
-        if params.n * parsed.options.alignment.votes > limits.DRAWS:
-            raise LimitExceeded(f"n times votes may be at most {limits.DRAWS}.", param="n")
-        if parsed.tools:
-            tools = replace(parsed.tools, prose_header=handover.parsing.prose_header)
-            parsed = replace(parsed, tools=tools)
-        switches, keeps_special = config.structured_outputs_config, not params.skip_special_tokens
-        spec = spec_of(params.structured_outputs, parsed, switches, keeps_special)
-        compiled = await CompiledRequest.prepare(parsed, spec, self._constraints)
-        if handover.parsing.rewritten:
-            refuse_lost_schema(handover.parsing.constraint, spec)
-        built, room = (
-            compiled.constraint.built,
-            config.model_config.max_model_len - len(prompt["prompt_token_ids"]),
-        )
-        params.update_from_tokenizer(self._engine.renderer.tokenizer)
+        compiled, engine = await self._compile(handover, params), self._engine
+        tokens, tokenizer = prompt["prompt_token_ids"], engine.renderer.tokenizer
+        room = engine.vllm_config.model_config.max_model_len - len(tokens)
+
+        params.update_from_tokenizer(tokenizer)
         lora = arguments.get("lora_request")
         scope = json.dumps([lora and lora.lora_name, prompt.get("cache_salt")])
         settings = settings_of(params, compiled.constraint.key, room, scope, self._defaults.drafts)
-        tokenize = partial(self._engine.renderer.tokenizer.encode, add_special_tokens=False)
-        settings, fewest = await prefill.begin(
-            compiled, settings, room, self._link.vocabulary, tokenize
-        )
-        hints = [
-            arguments.pop(name, None) for name in ("reasoning_ended", "reasoning_parser_kwargs")
-        ]
+        tokenize = partial(tokenizer.encode, add_special_tokens=False)
+        vocabulary = self._link.vocabulary
+        settings, fewest = await prefill.begin(compiled, settings, room, vocabulary, tokenize)
+
+        # These are for vLLM's own grammars, so no rollout may carry them.
+        ended = arguments.pop("reasoning_ended", None)
+        parser_kwargs = arguments.pop("reasoning_parser_kwargs", None)
         reasoning = handover.parsing.reasoning or reasoning_of(
-            self._engine, handover.request.original, prompt["prompt_token_ids"], *hints
+            engine, handover.request.original, tokens, ended, parser_kwargs
         )
+        built = compiled.constraint.built
         rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built)
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
-            *(rollouts, self._engine.renderer.tokenizer, reasoning, parsed.options.scratchpad),
-            *(settings.max_tokens, room, fewest, outputs.send_thought),
-            program=bool(parsed.language),
+            rollouts,
+            tokenizer,
+            reasoning,
+            scratchpad=compiled.parsed.options.scratchpad,
+            max_tokens=settings.max_tokens,
+            room=room,
+            fewest=fewest,
+            send=outputs.send_thought,
+            program=bool(compiled.parsed.language),
             render=handover.request.render,
             thoughts=handover.parsing.thoughts,
         )
         answering = Answering(compiled, model, settings, self._defaults, tally, params.seed)
         handover.result.accepted.set()
         return answering, outputs
+
+    async def _compile(self, handover: Handover, params: SamplingParams) -> CompiledRequest:
+        """The constraint is read from `params`, where the route's parser has had its say."""
+        parsed, parsing = handover.request.parsed, handover.parsing
+        if params.n * parsed.options.alignment.votes > limits.DRAWS:
+            raise LimitExceeded(f"n times votes may be at most {limits.DRAWS}.", param="n")
+        if parsed.tools:
+            parsed = replace(parsed, tools=replace(parsed.tools, prose_header=parsing.prose_header))
+        switches = self._engine.vllm_config.structured_outputs_config
+        spec = spec_of(params.structured_outputs, parsed, switches, not params.skip_special_tokens)
+        compiled = await CompiledRequest.prepare(parsed, spec, self._constraints)
+        if parsing.rewritten:
+            refuse_lost_schema(parsing.constraint, spec)
+        return compiled
 
     def _drain(self, shutdown: Callable[..., None], timeout: float | None = None) -> None:
         """A draining engine takes no new rollouts, so let running searches end first."""

@@ -8,10 +8,10 @@ from vllm.config import VllmConfig
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from gadserve.answer.changes import Changes
-from gadserve.answer.choices import verification
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.tally import Tally
+from gadserve.answer.verification import verification
 from gadserve.checks.review import Outcome
 from gadserve.errors import ApiError
 from gadserve.integration.api.context import Handover

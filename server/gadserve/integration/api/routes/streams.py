@@ -33,7 +33,7 @@ async def amended(
 
 
 async def opened(handover: Handover, events: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
-    """A task reads the events, since the next one may be long in coming once the call starts."""
+    """A task reads the events, since the next may be long in coming after acceptance."""
     queue: asyncio.Queue[Any] = asyncio.Queue()
     reading = asyncio.create_task(_read(events, queue))
     starting = asyncio.create_task(handover.result.accepted.wait())
