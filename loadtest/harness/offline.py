@@ -59,10 +59,12 @@ class Engine:
         scope: str = "",
         stopping: Stopping | None = None,
         drafts: bool = True,
+        max_budget: int | None = None,
         **sampling: Any,
     ) -> list[Choice]:
         """`fields` are our request fields, and `sampling` those of `Sampling`."""
-        options = Options.read(fields or {}, Defaults())
+        defaults = Defaults(max_budget=max_budget)
+        options = Options.read(fields or {}, defaults)
         language = await resolve(options.language, Config()) if options.language else None
         parsed = ParsedRequest(options, Sources(options.context), label, tools, language)
         compiled = await CompiledRequest.prepare(parsed, spec, self.constraints)
@@ -77,7 +79,7 @@ class Engine:
         )
         program = compiled.constraint.built.program
         model = self._model(self, logits, program, settings.max_tokens, prompt)
-        answering = Answering(compiled, model, settings, Defaults(), Tally(label, ""), seed)
+        answering = Answering(compiled, model, settings, defaults, Tally(label, ""), seed)
         return await answering.choices(n, send)
 
     async def run(self, rollout: RolloutRequest, logits: Logits) -> AsyncGenerator[Report]:

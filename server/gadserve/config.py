@@ -15,6 +15,7 @@ from pydantic import (
     Field,
     HttpUrl,
     SecretStr,
+    StrictBool,
     Tag,
     ValidationError,
     ValidationInfo,
@@ -55,6 +56,7 @@ class Database(_Section):
     sqlite: Annotated[Path, AfterValidator(_beside_the_file)] | None = None
     postgresql: Secret | None = None
     timeout: Seconds = 2.0
+    language: StrictBool = False  # Callers may name it in `language`, and so learn its tables.
 
     @model_validator(mode="after")
     def _one_engine(self) -> Self:

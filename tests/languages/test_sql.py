@@ -101,7 +101,7 @@ def config(tmp_path_factory):
     path = tmp_path_factory.mktemp("sql") / "music.db"
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(DDL)
-    return Config(databases={"music": {"sqlite": path, "timeout": 30}})
+    return Config(databases={"music": {"sqlite": path, "timeout": 30, "language": True}})
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +110,7 @@ def postgres_config(postgres):  # noqa: F811
         connection.execute("CREATE DATABASE music")
     with psycopg.connect(dsn := f"{postgres} dbname=music") as connection:
         connection.execute(DDL)
-    return Config(databases={"music": {"postgresql": dsn, "timeout": 30}})
+    return Config(databases={"music": {"postgresql": dsn, "timeout": 30, "language": True}})
 
 
 @pytest.fixture(params=[(name, by) for name in DIALECTS for by in ("ddl", "database")], ids=str)
@@ -182,7 +182,7 @@ async def test_only_a_virtual_table_takes_arguments(tmp_path):
     assert not in_grammar(await language("sqlite", DDL), "SELECT * FROM song(id)")
     with closing(sqlite3.connect(path := tmp_path / "notes.db")) as connection:
         connection.execute("CREATE VIRTUAL TABLE notes USING fts5 (body)")
-    config = Config(databases={"d": {"sqlite": path}})
+    config = Config(databases={"d": {"sqlite": path, "language": True}})
     sql = await resolve(LanguageSpec(name="sqlite", database="d"), config)
     assert in_grammar(sql, "SELECT body FROM notes('word')")
 
@@ -197,6 +197,21 @@ async def test_functions_that_touch_files_or_state_fail():
     assert await (await language("sqlite", DDL)).check("SELECT load_extension('x')", final=True)
     for call in "pg_read_file('x')", "pg_catalog.nextval('x')", "pg_sleep(9)":
         assert await (await language("postgresql")).check(f"SELECT {call}", final=True)
+
+
+@pytest.mark.parametrize(
+    ("query", "passes"),
+    [
+        ("SELECT ('s'::regclass).nextval", False),
+        ("SELECT (9.0::float8).pg_sleep.length", False),
+        ("SELECT x.pg_sleep FROM generate_series(1, 9) x", False),
+        ("SELECT unnest.pg_read_file FROM unnest(ARRAY['x'])", False),
+        ("SELECT t.nextval, t.lo_limit FROM counters t", True),
+    ],
+)
+async def test_a_function_may_be_called_as_if_it_were_a_field(query, passes):
+    violation = await (await language("postgresql")).check(query, final=True)
+    assert violation is None if passes else "not read-only" in violation.message
 
 
 async def test_a_query_that_doubles_with_each_cte_is_stopped():
@@ -246,6 +261,16 @@ async def test_too_many_columns_for_the_mask_are_left_to_the_checker(dialect):
     assert not in_grammar(sql, "SELECT column_1 FROM nope")
 
 
+async def test_a_database_for_lookups_is_not_told_from_one_that_does_not_exist(config):
+    for_lookups = Config(databases={"music": {"sqlite": config.databases["music"].sqlite}})
+    messages = set()
+    for each in (for_lookups, Config()):
+        with pytest.raises(InvalidConstraint, match="language = true") as refusal:
+            await resolve(LanguageSpec(name="sqlite", database="music"), each)
+        messages.add(str(refusal.value))
+    assert len(messages) == 1
+
+
 async def test_a_database_must_be_configured_and_reachable(config, tmp_path):
     for name, database in ("sqlite", "other"), ("postgresql", "music"):
         with pytest.raises(InvalidConstraint):
@@ -253,5 +278,6 @@ async def test_a_database_must_be_configured_and_reachable(config, tmp_path):
     for name, where in ("sqlite", tmp_path / "gone.db"), ("postgresql", f"host={tmp_path}"):
         with pytest.raises(Unavailable):
             await resolve(
-                LanguageSpec(name=name, database="d"), Config(databases={"d": {name: where}})
+                LanguageSpec(name=name, database="d"),
+                Config(databases={"d": {name: where, "language": True}}),
             )

@@ -113,6 +113,7 @@ class Attempts:
     def _may_draw_again(self, candidate: Candidate, dead_end: Node) -> bool:
         ran_out_of_tokens = candidate.ending and candidate.ending.kind != End.STOP
         exhausted = self._charged > self.retries or self.count - self._charged > _FREE_ATTEMPTS
+        exhausted |= self.search.is_capped(candidate.nodes[-1])
         was_sent = dead_end.depth <= self.stream.sent
         is_fatal = any(failure.fatal for failure in candidate.outcome.failures)
         return not (ran_out_of_tokens or exhausted or was_sent or is_fatal)

@@ -25,7 +25,8 @@ from gadserve.errors import TooFewTokens, Unanswered
 from gadserve.request.options import Defaults
 from gadserve.rollout.settings import Settings
 from gadserve.search import estimates
-from gadserve.search.search import Search, Spent
+from gadserve.search.search import Search
+from gadserve.search.spending import Cap, Spent
 from gadserve.search.tree import Node
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ class Answering:
         self._policy = Policy.of(request, settings, defaults, seeded=seed is not None)
         self._turn = asyncio.Lock() if self._policy.shares_tree and not model.thinks else None
         self._shared: Search | None = None
+        self._cap = Cap() if defaults.max_budget is None else Cap(defaults.max_budget)
 
     async def choices(
         self, count: int, send: Callable[[int, list[Node]], None] | None
@@ -143,7 +145,13 @@ class Answering:
         async with turn or asyncio.Lock():
             blame = self._blame if self._request.parsed.language and not policy.exact else None
             search = (turn and self._shared) or Search(
-                thought.rollouts, settings, Random(seed), policy.budget, policy.exact, blame
+                thought.rollouts,
+                settings,
+                Random(seed),
+                policy.budget,
+                policy.exact,
+                self._cap,
+                blame,
             )
             self._shared = search if turn else self._shared
             search.next_draw()
@@ -192,11 +200,8 @@ class Answering:
         def new_search() -> Search:
             settings = replace(self._policy.scoring, max_tokens=choice.thought.max_tokens)
             seeded = Random(random.getrandbits(63))
-            searches.append(
-                Search(
-                    choice.thought.rollouts, settings, seeded, self._policy.scoring_budget, False
-                )
-            )
+            rollouts, budget = choice.thought.rollouts, self._policy.scoring_budget
+            searches.append(Search(rollouts, settings, seeded, budget, exact=False, cap=self._cap))
             return searches[-1]
 
         if self._alignment.probabilities:

@@ -50,8 +50,8 @@ def no_valid_text() -> ChecksFailed:
 
 def budget_exhausted(budget: int) -> BudgetExhausted:
     return BudgetExhausted(
-        f"No exact draw was accepted within {budget} tokens. Raise alignment.budget, describe "
-        "the format in the prompt, or use alignment.mode auto."
+        f"No exact draw was accepted within {budget} tokens, or the operator's cap. Raise "
+        "alignment.budget, describe the format in the prompt, or use alignment.mode auto."
     )
 
 

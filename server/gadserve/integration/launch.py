@@ -39,6 +39,7 @@ def _add_flags(parser: ArgumentParser) -> None:
         ("retries", "Regenerations after a failed check, where a request does not say."),
         ("max_retries", "The most that a request may ask for."),
         ("budget", "Extra tokens that a search may spend, where a request does not say."),
+        ("max_budget", "The most extra tokens that one request may spend, over all its draws."),
     ):
         flag = "--gad-" + name.replace("_", "-")
         group.add_argument(flag, type=int, metavar="N", default=getattr(usual, name), help=text)
@@ -62,7 +63,13 @@ def parse(argv: list[str]) -> Namespace:
     args: Namespace = parser.parse_args(["serve", *argv])
     try:
         load_config(args.gad_config)
-        if min(args.gad_retries, args.gad_max_retries, args.gad_budget) < 0:
+        numbers = (
+            args.gad_retries,
+            args.gad_max_retries,
+            args.gad_budget,
+            args.gad_max_budget or 0,
+        )
+        if min(numbers) < 0:
             raise ValueError("The numbers of the --gad flags must not be negative.")
         if not args.gad_observe:
             refuse_flags(args)

@@ -77,10 +77,11 @@ def _database(spec: LanguageSpec, config: Config) -> Database | None:
     if spec.database is None:
         return None
     database = config.databases.get(spec.database)
-    if database is None or getattr(database, spec.name, None) is None:
+    # One message for every case, so that it does not tell which databases exist.
+    if not (database and database.language and getattr(database, spec.name, None)):
         message = (
-            f"The operator has configured no {spec.name} database named {spec.database!r}. "
-            "Name one that is configured, or send `ddl`."
+            f"The operator has opened no {spec.name} database named {spec.database!r} to "
+            "`language`. Name one that has `language = true`, or send `ddl`."
         )
         raise InvalidConstraint(message, param="language")
     return database

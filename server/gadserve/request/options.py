@@ -19,6 +19,7 @@ class Defaults:
     retries: int = 3
     max_retries: int = limits.RETRIES
     budget: int = 256
+    max_budget: int | None = None
     drafts: bool = True
     observe: bool = False
     on_bad_call: OnBadCall = "error"
@@ -57,6 +58,9 @@ class Options(BaseModel, strict=True):
         if (options.retries or 0) > defaults.max_retries:
             raise LimitExceeded(f"retries may be at most {defaults.max_retries}.", param="retries")
         alignment = options.alignment
+        if defaults.max_budget is not None and (alignment.budget or 0) > defaults.max_budget:
+            message = f"alignment.budget may be at most {defaults.max_budget}."
+            raise LimitExceeded(message, param="alignment.budget")
         for name in ("horizon", "beta") if alignment.mode != "auto" else ():
             if getattr(alignment, name) != Alignment.model_fields[name].default:
                 raise ApiError(f"alignment.{name} needs mode auto.", param=f"alignment.{name}")

@@ -30,7 +30,7 @@ async def pool(
         found = log_sum(mass for _, untried, mass in landings if not untried)
         least = found + math.log(tuning.NEGLIGIBLE_OPTION)
         heavy = [landing for landing in landings if landing.untried and landing.mass > least]
-        over = search.spent.tokens >= search.budget
+        over = search.spent.tokens >= search.budget or search.is_capped()
         if not heavy or (over and found > -math.inf):
             break
         chosen = heavy[:_WIDTH]

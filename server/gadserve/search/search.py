@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from itertools import islice
 from random import Random
 from typing import Any, NamedTuple, Protocol
@@ -16,6 +15,7 @@ from gadserve.rollout.messages import End, Ending, Fork, Lesson, Report, Step, V
 from gadserve.rollout.settings import Settings
 from gadserve.search import endgame, estimates
 from gadserve.search.errors import NoValidText, OutOfBudget
+from gadserve.search.spending import Cap, Spent
 from gadserve.search.tree import Landing, Node, Tree
 
 _ALONE = 3  # After this many rejections in a row, scouts explore beside each draw.
@@ -43,18 +43,6 @@ class Rollouts(Protocol):
         """Return the same model for the settings of another grammar."""
 
 
-@dataclass
-class Spent:
-    rollouts: int = 0
-    tokens: int = 0
-    recomputed: int = 0
-    mask_seconds: float = 0.0
-
-    def add(self, other: "Spent") -> None:
-        for name, amount in vars(other).items():
-            setattr(self, name, getattr(self, name) + amount)
-
-
 class _Allowance(NamedTuple):
     """How far the budget may fall for one segment."""
 
@@ -72,6 +60,7 @@ class Search:
         random: Random,
         budget: int,
         exact: bool,
+        cap: Cap,
         blame: Blame | None = None,
     ) -> None:
         """With `exact`, no draw stands unless it is accepted."""
@@ -79,16 +68,22 @@ class Search:
         self.budget, self.exact, self._blame = budget, exact, blame
         self.tree = Tree(settings.sampling.greedy)
         self._first = self.tree.settle(settings.prefill, rollouts.size)  # Where draws begin.
-        self.spent = Spent()
+        self.spent, self._cap = Spent(), cap
+        self._charged = 0  # What this draw has taken from the cap.
         self.gave_up = False  # The budget ended before the draw was accepted.
         self._grown: list[Node] = []
 
     def next_draw(self) -> None:
-        self.spent, self.gave_up = Spent(), False
+        self.spent, self._charged, self.gave_up = Spent(), 0, False
 
     def revises(self, tip: Node) -> bool:
         """Whether the mode and the budget allow for going back from `tip`."""
         return self.settings.segmentation.horizon != 0 and self._left(tip) > 0
+
+    def is_capped(self, settled: Node | None = None) -> bool:
+        """Whether the request has spent all that the operator allows, beyond the settled text."""
+        self._left(settled or self._first)
+        return self._cap.left <= 0
 
     def lessons(self) -> list[Lesson]:
         """Return what the rollouts since the last call found out."""
@@ -141,6 +136,7 @@ class Search:
                 for scout in scouts:
                     scout.cancel()
             if root.ending:
+                self._left(root)  # The text is the answer now, so the cap gets its tokens back.
                 yield root
             elif verdict:
                 avoid = tip.parent if verdict == Verdict.LEFT else None
@@ -162,7 +158,10 @@ class Search:
 
     def _left(self, root: Node) -> int:
         """The tokens of the settled text are no cost of the search."""
-        return self.budget - max(self.spent.tokens - (root.depth - self._first.depth), 0)
+        extra = max(self.spent.tokens - (root.depth - self._first.depth), 0)
+        cost = extra + self.spent.recomputed
+        self._cap.left, self._charged = self._cap.left + self._charged - cost, cost
+        return int(min(self.budget - extra, self._cap.left))
 
     def _allowance(self, left: int) -> _Allowance:
         if self.exact:

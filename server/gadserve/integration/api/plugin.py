@@ -102,6 +102,7 @@ class Plugin:
             min(args.gad_retries, args.gad_max_retries),
             args.gad_max_retries,
             args.gad_budget,
+            args.gad_max_budget,
             drafts=not args.gad_no_drafts,
             observe=args.gad_observe,
             on_bad_call=args.gad_on_bad_call,

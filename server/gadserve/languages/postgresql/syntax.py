@@ -43,12 +43,13 @@ def parse_query(text: str) -> Node:
     statements = parse(text)
     if len(statements) != 1 or "SelectStmt" not in statements[0]:
         raise Rejected("the text must be exactly one query")
+    scalars = {*_functions_in_from(statements[0])}
     for kind, node in _walk(statements[0]):
         if kind in _WRITES:
             raise Rejected("the query must not write or lock")
         if kind == "ParamRef":
             raise Rejected("parameters are not allowed: write the values", offset(text, node))
-        if kind == "FuncCall" and _SIDE_EFFECTS.fullmatch(name := words(node["funcname"])[-1]):
+        for name in filter(_SIDE_EFFECTS.fullmatch, _may_call(kind, node, scalars)):
             raise Rejected(f"the function {name} is not read-only", offset(text, node))
     query: Node = statements[0]["SelectStmt"]
     return query
@@ -60,6 +61,27 @@ def words(nodes: list[Node]) -> list[str]:
 
 def offset(text: str, node: Node) -> int:
     return len(text.encode()[: max(0, node.get("location", 0))].decode(errors="ignore"))
+
+
+def _may_call(kind: str, node: Any, scalars: set[str]) -> list[str]:
+    """Return the functions that a node may call. PostgreSQL reads `(x).f` and `x.f` as `f(x)`."""
+    if kind == "FuncCall":
+        return words(node["funcname"])[-1:]
+    if kind == "A_Indirection":
+        return words(node["indirection"])
+    if kind == "ColumnRef" and (names := words(node["fields"]))[0] in scalars:
+        return names[1:]
+    return []
+
+
+def _functions_in_from(statement: Node) -> Iterator[str]:
+    """Yield the names that may stand for a scalar. Any other in a FROM stands for a row."""
+    for kind, node in _walk(statement):
+        if kind == "RangeFunction" and "alias" in node:
+            yield node["alias"]["aliasname"]
+        elif kind == "RangeFunction":
+            calls = (call for key, call in _walk(node) if key == "FuncCall")
+            yield from (words(call["funcname"])[-1] for call in calls)
 
 
 def _longest_statement(text: str) -> int:
