@@ -56,3 +56,7 @@ class Unavailable(ApiError):
     """Something that a check depends on cannot be reached. Never a pass."""
 
     status, kind, code = 503, "service_unavailable_error", "unavailable"
+
+
+class CompilerFailed(Unavailable):
+    """A compile crashed or was killed, within its limits."""

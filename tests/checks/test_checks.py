@@ -12,7 +12,7 @@ from gadserve.answer.samples import judge_texts
 from gadserve.checks import custom
 from gadserve.checks.base import Sources
 from gadserve.constraint.spec import Spec
-from gadserve.errors import ChecksFailed, InvalidConstraint
+from gadserve.errors import ChecksFailed, InvalidConstraint, LimitExceeded
 from gadserve.request.options import Options
 from gadserve.request.parsed import ParsedRequest
 from prometheus_client import REGISTRY
@@ -129,6 +129,23 @@ async def test_a_costly_rule_fails_instead_of_running_on(engine):
     rule = "self.all(a, self.all(b, self.all(c, self.all(d, true))))"
     outcome = await review(engine, checked({"rule": rule}), {"x": list(range(200))})
     assert "costs more" in outcome.violations[0].message
+
+
+@pytest.mark.parametrize(("value", "holds"), [(3, True), (4999, True), (5000, False)])
+async def test_a_rule_goes_through_thousands_of_items(engine, value, holds):
+    context = {"items": [{"id": n} for n in range(5000)], "unread": 10**30}
+    for rule in ("context.items.exists(i, i.id == self)", "!context.items.all(i, i.id != self)"):
+        outcome = await review(engine, checked({"rule": rule}), {"x": value}, context)
+        assert [v.message for v in outcome.violations] == [f"The rule is false: {rule}"] * (
+            not holds
+        )
+
+
+async def test_a_rule_that_runs_out_of_time_on_the_context_is_the_requests_fault(engine):
+    rule = "context.n.all(a, context.n.all(b, context.n.all(c, self > 0)))"
+    with pytest.raises(LimitExceeded) as refusal:
+        await review(engine, checked({"rule": rule}), {"x": 1}, {"n": list(range(200))})
+    assert refusal.value.param == "context"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from gadserve.answer.constraints import Constraint, Constraints
+from gadserve.answer.constraints import Constraint, Constraints, naming_tool
 from gadserve.checks import texts
 from gadserve.checks.gate import JsonReview
 from gadserve.checks.plan import CheckPlan
@@ -48,10 +48,12 @@ class CompiledRequest:
         constraint, tools = await constraints.get(spec, parsed.label), parsed.tools
         request = cls(parsed, constraint, {}, {}, None, constraints)
         if tools:
+            label = parsed.label
             for name, schema in tools.parameters.items():
-                request.tool_plans[name] = await constraints.plan(schema, tool=True)
+                with naming_tool(name):
+                    request.tool_plans[name] = await constraints.vetted_plan(schema, True, label)
             if tools.content is not None:
-                request.content_plan = await constraints.plan(tools.content, tool=False)
+                request.content_plan = await constraints.vetted_plan(tools.content, False, label)
         for plan in request.plans():
             await plan.prepare(parsed.sources)
         for document, plan in enumerate(constraint.plans):

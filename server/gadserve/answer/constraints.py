@@ -104,6 +104,13 @@ class Constraints:
                     await self.get(alone, label)
             raise
 
+    async def vetted_plan(self, schema: Any, tool: bool, label: str) -> CheckPlan:
+        """For a schema that a parser may have left out of the grammar, and of the sandbox."""
+        source = json.dumps(schema)
+        if (source, tool) not in self._plans:
+            await self.get_derived(Spec("json", source, tools=tool), label)
+        return await self.plan(schema, tool)
+
     async def plan(self, schema: Any, tool: bool) -> CheckPlan:
         if not isinstance(schema, dict | bool):
             raise InvalidConstraint("The schema at # must be a JSON object.")

@@ -9,7 +9,7 @@ from functools import cache
 
 from gadserve import metrics
 from gadserve.checks.review import Outcome
-from gadserve.errors import ApiError, Unanswered
+from gadserve.errors import ApiError, CompilerFailed, Unanswered
 
 logger = logging.getLogger("vllm.gadserve")
 
@@ -87,6 +87,8 @@ class Tally:
 def _outcome(error: BaseException) -> str:
     if isinstance(error, asyncio.CancelledError | GeneratorExit):
         return "cancelled"
+    if isinstance(error, CompilerFailed):
+        return "error"
     if isinstance(error, Unanswered) or (isinstance(error, ApiError) and error.status >= 500):
         return error.code
     return "rejected" if isinstance(error, ApiError | ValueError) else "error"

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import celpy
@@ -16,9 +17,13 @@ from gadserve.checks.base import Check, CheckResult, Place, Sources, holder, nam
 from gadserve.checks.rule_names import lacking
 from gadserve.checks.rule_values import FUNCTIONS, TooCostly, plain_to_cel, to_cel
 from gadserve.constraint.json.document import Value
+from gadserve.errors import LimitExceeded
 
 _LONGEST = 2000
 _CPU_SECONDS = 0.5  # For the values of one rule in one candidate.
+# More for each item of the context that the rule reads, so that one pass over it always fits.
+_SECONDS_AN_ITEM, _MOST_CPU_SECONDS = 0.0005, 5.0
+_FEW_VALUES = 100  # So few of the answer's own cannot be why a rule runs out of time.
 _MACROS = {"all", "exists", "exists_one", "map", "filter"}
 _TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
 _VARIABLES = ("self", "parent", "root", "context")
@@ -38,6 +43,21 @@ class _Bounded(Evaluator):
             raise TooCostly
         return super().evaluate(context)
 
+    def build_ss_macro_eval(self, child: Any) -> Callable[[Any], Any]:
+        """The library would go on through the list once `exists` or `all` is decided."""
+        test, decisive = super().build_ss_macro_eval(child), child.children[1] == "exists"
+        decided: list[Any] = []
+
+        def until_decided(item: Any) -> Any:
+            if decided:
+                return decided[0]
+            result = test(item)
+            if isinstance(result, celtypes.BoolType | bool) and bool(result) == decisive:
+                decided.append(result)
+            return result
+
+        return until_decided
+
 
 def _sole_name(tree: Any) -> str | None:
     """Return the identifier that a subtree consists of."""
@@ -46,6 +66,11 @@ def _sole_name(tree: Any) -> str | None:
             return str(tree.children[0])
         tree = tree.children[0]
     return None
+
+
+def _items_in(data: Any) -> int:
+    items = list(data.values()) if isinstance(data, dict) else data
+    return len(items) + sum(map(_items_in, items)) if isinstance(items, list) else 0
 
 
 class Rule(Check):
@@ -75,7 +100,9 @@ class Rule(Check):
         fields = [name for owner, name in dots if owner == "parent"]
         self.reads = frozenset(fields) if len(fields) == names.count("parent") else None
         self.reads_root = "root" in names
-        self._context = {name for owner, name in dots if owner == "context"}
+        entries = [name for owner, name in dots if owner == "context"]
+        self._context = set(entries)
+        self._reads_whole_context = len(entries) < names.count("context")
 
     def flaw(self, place: Place) -> str | None:
         name = lacking(self._tree, place)
@@ -87,16 +114,35 @@ class Rule(Check):
 
     async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
         def judge() -> list[CheckResult]:
-            if "context" in self._variables and Rule not in sources.prepared:
-                sources.prepared[Rule] = plain_to_cel(dict(sources.context))
+            context, items = self._read_context(sources)
+            seconds = min(_CPU_SECONDS + items * len(values) * _SECONDS_AN_ITEM, _MOST_CPU_SECONDS)
             convert = cache(partial(to_cel, amounts=Amounts(self.schema)))
-            deadline = time.thread_time() + _CPU_SECONDS
-            return [self._judge(value, sources, convert, deadline) for value in values]
+            deadline = time.thread_time() + seconds
+            return [self._judge(value, context, convert, deadline) for value in values]
 
         return await asyncio.to_thread(judge)
 
+    def _read_context(self, sources: Sources) -> tuple[Any, int]:
+        """Convert the entries that the rule reads, each once for a request. Count their items."""
+        given, converted = sources.context, sources.prepared.setdefault(Rule, {})
+        names = [name for name in given if self._reads_whole_context or name in self._context]
+        for name in set(names) - converted.keys():
+            converted[name] = plain_to_cel(given[name])
+        context = celtypes.MapType({celtypes.StringType(name): converted[name] for name in names})
+        return context, sum(_items_in(given[name]) for name in names)
+
+    def _too_costly(self, context: Any, nodes: dict[str, Value]) -> CheckResult:
+        read = (node for name in self._variables - {"context"} for node in nodes[name].walk())
+        if context and len([*islice(read, _FEW_VALUES)]) < _FEW_VALUES:
+            raise LimitExceeded(  # No other answer would fare better.
+                f"The rule runs out of time on this context: {self._source}. Send less of it, or "
+                "use the check `in`.",
+                param="context",
+            )
+        return CheckResult(f"The rule costs more than its time allows: {self._source}")
+
     def _judge(
-        self, value: Value, sources: Sources, convert: Callable[[Value], Any], deadline: float
+        self, value: Value, context: Any, convert: Callable[[Value], Any], deadline: float
     ) -> CheckResult:
         root = parent = holder(value)
         while root.parent:
@@ -105,11 +151,11 @@ class Rule(Check):
         evaluator = _Bounded(self._tree, activation=self._program.new_activation())
         evaluator.deadline = deadline
         try:
-            variables = {"context": sources.prepared.get(Rule)}
+            variables = {"context": context}
             variables |= {name: convert(nodes[name]) for name in self._variables - {"context"}}
             result = evaluator.evaluate(variables)
         except TooCostly:
-            return CheckResult(f"The rule costs more than {_CPU_SECONDS} s: {self._source}")
+            return self._too_costly(context, nodes)
         except Exception:  # The library reports a mismatch of types in many ways.
             return CheckResult(f"The rule cannot be evaluated on this value: {self._source}")
         read = [c for key, c in parent.children.items() if self.reads is None or key in self.reads]

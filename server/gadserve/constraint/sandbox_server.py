@@ -19,8 +19,13 @@ from unittest.mock import MagicMock
 import msgspec
 
 from gadserve import limits
-from gadserve.errors import ApiError
+from gadserve.errors import ApiError, LimitExceeded
 
+TOO_LARGE = (
+    f"The constraint did not compile within {limits.COMPILE_CPU_SECONDS} s of CPU time and "
+    f"{limits.COMPILE_MEMORY_BYTES >> 20} MB. Simplify it."
+)
+CRASHED = "The grammar compiler failed, through no fault of the request. See the server's log."
 _FIELDS = {kind: {"type": kind} for kind in ("string", "integer", "number", "boolean", "array")}
 _USUAL: tuple[object, ...] = ({}, {"type": "object", "properties": _FIELDS, "required": ["string"]})
 
@@ -46,6 +51,8 @@ def _answer(connection: socket.socket, work: Callable[[bytes], object]) -> None:
         reply = (None, work(connection.makefile("rb").read()))
     except ApiError as error:
         reply = (type(error).__name__, str(error))
+    except MemoryError:
+        reply = (LimitExceeded.__name__, TOO_LARGE)
     connection.sendall(msgspec.msgpack.encode(reply))
 
 
@@ -76,8 +83,8 @@ def main(path: str) -> None:
                     try:
                         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # XGrammar logs its input.
                         _answer(connection, builder.answer)
-                    except (MemoryError, ConnectionError):
-                        pass  # No reply tells the client, if it still waits, of a passed limit.
+                    except ConnectionError:
+                        pass  # The client has left.
                     except Exception as fault:
                         print(type(fault).__name__, "in the compiler:", file=log)
                         traceback.print_tb(fault.__traceback__, -8, log)

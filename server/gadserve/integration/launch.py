@@ -20,6 +20,7 @@ from gadserve.request.options import Defaults, OnBadCall
 
 # vLLM loads these only when they are named, so naming the rest must not turn them on.
 _OPT_IN_GROUP, _OPT_IN_PLUGIN = "vllm.endpoint_plugins", "lora_hf_hub_resolver"
+_DRAIN_SECONDS = "30"  # With vLLM's 0, SIGTERM ends the engine under the searches that still run.
 
 
 def _add_flags(parser: ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def parse(argv: list[str]) -> Namespace:
     _add_flags(serve)
     serve.set_defaults(model=DEFAULT_MODEL)
     given, plain = parser.parse_args(["serve", *argv]), vars(parser.parse_args(["serve"]))
-    flags = default_flags(given.model_tag or given.model)
+    flags = [*default_flags(given.model_tag or given.model), "--shutdown-timeout", _DRAIN_SECONDS]
     if not given.gad_observe:
         flags += ["--tool-strict-level", "parameter"]
     ours = vars(parser.parse_args(["serve", *flags]))

@@ -22,6 +22,8 @@ from gadserve.errors import LimitExceeded
 _ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
 _LONG_SEQUENCE = 32
 
+_BEYOND_ANY_ANSWER = 2**31 - 1
+
 
 class Lowering:
     """`closed` forbids undeclared keys in objects that declare some and do not say."""
@@ -105,7 +107,8 @@ class Lowering:
         for part in parts:
             self._limit(part, "min" + noun, part.get("min" + noun, 0), limits.MINIMUM_COUNT)
         low = max((int(part.get("min" + noun, 0)) for part in parts), default=0)
-        return low, min((int(p["max" + noun]) for p in parts if "max" + noun in p), default=None)
+        high = min((int(p["max" + noun]) for p in parts if "max" + noun in p), default=None)
+        return low, None if high is None else min(high, _BEYOND_ANY_ANSWER)
 
     def _limit(self, part: dict[str, Any], keyword: str, size: int, most: int) -> None:
         if size > most:

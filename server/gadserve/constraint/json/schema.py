@@ -24,6 +24,7 @@ from gadserve.constraint.json.keywords import (
     objects_in,
     pointer,
 )
+from gadserve.constraint.json.wellformed import malformed_keyword
 from gadserve.errors import InvalidConstraint
 
 __all__ = [
@@ -195,6 +196,7 @@ class Schema:
     def _resolve(self) -> list[dict[str, Any]]:
         """Follow every reference once and return all the subschemas in use."""
         dialect = _DRAFTS[self.draft][2]
+        self._refuse_malformed(self.root)
         resource = dialect.create_resource(self.root)
         registry: Registry[Any] = Registry().with_resources(
             (uri, resource) for uri in (_BASE, urljoin(_BASE, resource.id() or ""))
@@ -208,6 +210,7 @@ class Schema:
             found[id(sub)] = sub
             for _, child in self.children(sub):
                 if isinstance(child, dict):
+                    self._refuse_malformed(child)
                     todo.append((child, resolver.in_subresource(dialect.create_resource(child))))
             if isinstance(reference := sub.get("$ref"), str):
                 try:
@@ -217,9 +220,17 @@ class Schema:
                         f"The $ref {json.dumps(reference)} at #{self.pointer(sub)} points outside "
                         "the schema, and nothing is fetched. Copy its target into $defs."
                     ) from None
+                self._refuse_malformed(resolved.contents)
                 self._targets[id(sub)] = [resolved.contents]
                 todo.append((resolved.contents, resolved.resolver))
         return list(found.values())
+
+    def _refuse_malformed(self, sub: Sub) -> None:
+        if not isinstance(sub, dict):
+            return
+        if not self.overridden(sub) and (keyword := malformed_keyword(sub, self.draft)):
+            where = self.pointer(sub) + pointer([keyword])
+            raise InvalidConstraint(f"The schema is malformed at #{where}. Correct it.")
 
 
 def _refuse(uri: str) -> Any:
