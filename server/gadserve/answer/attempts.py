@@ -182,8 +182,7 @@ class Attempts:
             raise refusals.no_plausible_repair(meant[0], self.count)
 
     def _refuse_if_too_long(self, answer: Candidate) -> None:
-        kept, rest = answer.tokens(self.model.encode)
-        if kept + len(rest) > self.search.settings.max_tokens:
+        if answer.token_count(self.model.encode) > self.search.settings.max_tokens:
             raise refusals.cut_short(answer.text, self.search.settings)
 
     def _refuse_if_cut_short(self, candidate: Candidate, ending: Ending) -> None:

@@ -64,5 +64,9 @@ class Candidate:
         rest = self.answer[kept[-1].offset if kept else 0 :]
         return len(kept), encode(rest)
 
+    def token_count(self, encode: Callable[[bytes], list[int]]) -> int:
+        kept, rest = self.tokens(encode)
+        return kept + len(rest)
+
     def _changes(self) -> list[Edit]:
         return outermost([*self.edits, *(Edit(*span, b"") for span in self.outcome.removed)])

@@ -107,8 +107,9 @@ class Constraints:
     async def vetted_plan(self, schema: Any, tool: bool, label: str) -> CheckPlan:
         """For a schema that a parser may have left out of the grammar, and of the sandbox."""
         source = json.dumps(schema)
-        if (source, tool) not in self._plans:
-            await self.get_derived(Spec("json", source, tools=tool), label)
+        if entry := self._plans.get((source, tool)):
+            return entry[0]
+        await self.get_derived(Spec("json", source, tools=tool), label)
         return await self.plan(schema, tool)
 
     async def plan(self, schema: Any, tool: bool) -> CheckPlan:

@@ -84,8 +84,8 @@ class Inspection:
 
         def fits(edit: Edit) -> bool:
             shortened = replace(candidate, edits=[edit], outcome=Outcome())
-            kept, rest = shortened.tokens(self.model.encode)
-            return kept + len(rest) <= self.prober.search.settings.max_tokens
+            count = shortened.token_count(self.model.encode)
+            return count <= self.prober.search.settings.max_tokens
 
         written = candidate.nodes[-2].offset if len(candidate.nodes) > 1 else 0
         edit, candidate.filled = guard.best_closing(
@@ -99,8 +99,7 @@ class Inspection:
         snapped = [bend for bend in candidate.bends if bend.verdict.span]
         if not (snapped and settings.stopping.guard):
             return False
-        kept, rest = candidate.tokens(self.model.encode)
-        if (excess := kept + len(rest) - settings.max_tokens) <= 0:
+        if (excess := candidate.token_count(self.model.encode) - settings.max_tokens) <= 0:
             return False
         _, value, _, verdict = max(snapped, key=lambda bend: len(bend.verdict.span or ""))
         whole = verdict.span or ""

@@ -123,13 +123,13 @@ class Rule(Check):
         return await asyncio.to_thread(judge)
 
     def _read_context(self, sources: Sources) -> tuple[Any, int]:
-        """Convert the entries that the rule reads, each once for a request. Count their items."""
-        given, converted = sources.context, sources.prepared.setdefault(Rule, {})
+        """Convert the entries that the rule reads and count their items, once for a request."""
+        given, known = sources.context, sources.prepared.setdefault(Rule, {})
         names = [name for name in given if self._reads_whole_context or name in self._context]
-        for name in set(names) - converted.keys():
-            converted[name] = plain_to_cel(given[name])
-        context = celtypes.MapType({celtypes.StringType(name): converted[name] for name in names})
-        return context, sum(_items_in(given[name]) for name in names)
+        for name in set(names) - known.keys():
+            known[name] = (plain_to_cel(given[name]), _items_in(given[name]))
+        context = celtypes.MapType({celtypes.StringType(name): known[name][0] for name in names})
+        return context, sum(known[name][1] for name in names)
 
     def _too_costly(self, context: Any, nodes: dict[str, Value]) -> CheckResult:
         read = (node for name in self._variables - {"context"} for node in nodes[name].walk())
