@@ -3,9 +3,9 @@
 import asyncio
 import itertools
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from gadserve.config import Config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.index.format import Index
 from gadserve.languages import resolve
 from gadserve.request.options import Defaults, Options
 from gadserve.request.parsed import ParsedRequest, Tools
@@ -79,13 +80,16 @@ class Engine:
         )
         program = compiled.constraint.built.program
         model = self._model(self, logits, program, settings.max_tokens, prompt)
+        model.indexes = compiled.indexes
         answering = Answering(compiled, model, settings, defaults, Tally(label, ""), seed)
         return await answering.choices(n, send)
 
-    async def run(self, rollout: RolloutRequest, logits: Logits) -> AsyncGenerator[Report]:
+    async def run(
+        self, rollout: RolloutRequest, logits: Logits, indexes: Mapping[str, Index] = {}
+    ) -> AsyncGenerator[Report]:
         """Do for one rollout what vLLM's scheduler and workers do."""
         key, tokens, report = next(self.keys), tuple(rollout.start.prefix), None
-        self.host.add(key, rollout, [])
+        self.host.add(key, rollout, [], indexes)
         try:
             while not self.host.ready(key):
                 await asyncio.sleep(0.001)
@@ -124,6 +128,7 @@ class Model:
     thinks: bool = False
     text: str = ""
     spent: int = 0
+    indexes: Mapping[str, Index] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.rollouts: Any = self
@@ -157,6 +162,6 @@ class Model:
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         lessons = self.engine.lessons.pop((settings.grammar, settings.learning.scope), [])
         rollout = RolloutRequest(settings, start, lessons, self.program)
-        async with aclosing(self.engine.run(rollout, self.logits)) as reports:
+        async with aclosing(self.engine.run(rollout, self.logits, self.indexes)) as reports:
             async for report in reports:
                 yield report, ()

@@ -13,6 +13,7 @@ SLOW_COMPILES = 16
 COMPILES_WAITING = 1_024
 COMPILED_BYTES = 128 << 20
 CACHE_BYTES = 256 << 20
+INDEX_BYTES = 128 << 20  # The indexes of sources, in each API process and in each engine.
 CONTEXT_BYTES = 8_000_000
 BUDGET = 65_536
 RETRIES = 10

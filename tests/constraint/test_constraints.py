@@ -12,12 +12,11 @@ import xgrammar as xgr
 from gadserve import limits
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.samples import judge_texts, sorting
-from gadserve.constraint import spans
 from gadserve.constraint.build import Builder
 from gadserve.constraint.json.document import Document, parse
 from gadserve.constraint.masks import Masker, Matcher
 from gadserve.constraint.reader import StringRules
-from gadserve.constraint.spec import Spec
+from gadserve.constraint.spec import Spec, Trial
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 from gadserve.request.parsed import ParsedRequest
@@ -26,6 +25,7 @@ from hypothesis import strategies as st
 
 from tests.conftest import shared_records
 from tests.support.paths import SHARED
+from tests.support.sources import quoting_rules
 from tests.support.toy import END, TOKENS, VOCABULARY, choice_spec, closed, schema_spec
 
 quick = settings(
@@ -159,7 +159,7 @@ def test_the_mask_blocks_no_valid_value(schema, instances):
         return
     for value in valid:
         texts = [json.dumps(each, ensure_ascii=False).encode() for each in orders(value)]
-        assert (True, True) in BUILDER.admits(program, {}, texts), value
+        assert (True, True) in BUILDER.admits(Trial(program, texts)), value
 
 
 @quick
@@ -331,8 +331,8 @@ def test_the_mask_within_a_quote_is_what_its_rules_allow(most):
     vocabulary = Vocabulary(xgr.TokenizerInfo(tokens, stop_token_ids=[len(tokens) - 1]))
     field = {"type": "string", "x-check": {}} | ({"maxLength": most} if most else {})
     compiled = Masker(Builder(vocabulary).build(schema_spec(closed(q=field))).program, vocabulary)
-    source = spans.of_passages({"p": 'ab. "ab" ab."'}, None, exact=True)
-    rules, text = StringRules(compiled.slots, {"0#/properties/q": source}), b'ab. \\"ab\\" ab.'
+    rules = quoting_rules(compiled.slots, "0#/properties/q", 'ab. "ab" ab."')
+    text = b'ab. \\"ab\\" ab.'
     for size in range(len(text) + 1 if most is None else 9):
         written = b'{"q":"' + text[:size]
         cursor = compiled.start().advance(written)

@@ -15,7 +15,7 @@ from gadserve.constraint import sandbox as sandboxes
 from gadserve.constraint.build import Builder
 from gadserve.constraint.json.keywords import APPLICATORS
 from gadserve.constraint.json.looseness import ASSERTING
-from gadserve.constraint.spec import Spec
+from gadserve.constraint.spec import Spec, Trial
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unavailable, Unsatisfiable
 from gadserve.request.parsed import ParsedRequest, Tools
@@ -55,7 +55,7 @@ def test_any_schema_gets_a_grammar_or_a_400(schema, draft):
 @pytest.mark.parametrize("keyword", ["maxLength", "maxItems", "maxProperties"])
 def test_a_bound_beyond_any_answer_is_no_bound(keyword):
     program = BUILDER.build(schema_spec({keyword: 1e30})).program
-    assert BUILDER.admits(program, {}, [b'"a"', b"[1]", b'{"a":1}']) == [(True, True)] * 3
+    assert BUILDER.admits(Trial(program, [b'"a"', b"[1]", b'{"a":1}'])) == [(True, True)] * 3
 
 
 def kill_forks(monkeypatch, count):

@@ -4,12 +4,11 @@ import itertools
 import json
 
 import pytest
-from gadserve.constraint import spans
 from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.masks import Matcher
-from gadserve.constraint.reader import StringRules
 
 from tests.support.schema_cases import BUILDER, admitted, masker
+from tests.support.sources import quoting_rules
 from tests.support.toy import TOKENS, closed, content, schema_spec, scripted
 
 
@@ -87,8 +86,7 @@ def test_a_listed_string_is_not_held_to_the_rules_of_its_rival(options, valid, i
 @pytest.mark.parametrize("written", [b'"', b'"a', b'"ab', b'"abb'])
 def test_the_mask_between_rivals_is_what_their_rules_allow(rival, listed, written):
     compiled = masker(schema_spec({"anyOf": [rival, listed]}))
-    source = spans.of_passages({"p": "ab cd"}, None, exact=True)
-    rules, cursor = StringRules(compiled.slots, {"0#/anyOf/0": source}), compiled.start()
+    rules, cursor = quoting_rules(compiled.slots, "0#/anyOf/0", "ab cd"), compiled.start()
     cursor = cursor.advance(written)
     base = compiled.mask(cursor.state, Matcher(compiled.compiled), [*written], [])
     mask = compiled.ruled(base, cursor, rules)

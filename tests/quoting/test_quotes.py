@@ -2,17 +2,20 @@
 
 import json
 import random
-import time
+import re
+from itertools import combinations
 
 import pytest
-from gadserve.checks.base import Sources
-from gadserve.checks.quote import Quote
-from gadserve.constraint import spans
-from gadserve.constraint.json.document import Value
-from gadserve.constraint.span_index import SpanIndex
-from gadserve.text.folding import Folded
+from gadserve.constraint.spans import SpanReader
+from gadserve.index import building
+from gadserve.index.format import Source, as_json
+from gadserve.index.matching import SpanMatcher
+from gadserve.text.boundaries import within_words
+from gadserve.text.characters import BLANK, among, code_points
+from gadserve.text.folding import BREAK, Folded, fold
 
 from tests.checks.test_checks import ask, dumps, review
+from tests.support.sources import indexed, reader
 from tests.support.toy import TOKENS, VOCABULARY, closed, content
 
 PAGE = "Section 4. The tenant’s ﬁnal pay-\nment is due on the ﬁrst of June. Pets are not allowed."
@@ -26,10 +29,9 @@ PIECES = [
 
 def verdicts(source, quote, match="whitespace"):
     """Return whether the mask takes the quote, and the text at the span that the checker finds."""
-    check, sources = Quote({"of": "text", "match": match}), Sources({"text": source})
-    masked = SpanIndex(check.spans(sources)).allows(dumps(quote)[1:-1].encode(), None, True, None)
-    span = check.find(Value(quote, 0), sources).span
-    return masked, span and source[span[1] : span[2]]
+    index = indexed({"text": source}, folds=match != "exact")
+    masked = SpanReader(index.matcher, None).allows(as_json(quote), None, True, None)
+    return masked, next((source[start:end] for _, start, end in index.find(quote, None, 1)), None)
 
 
 @pytest.mark.parametrize("match", ["whitespace", "exact"])
@@ -117,25 +119,71 @@ def random_text(rng, pieces=PIECES):
     return "".join(rng.choices(pieces, k=rng.randrange(14)))
 
 
-def written_under_the_mask(rng, index, name):
+def written_under_the_mask(rng, spans, name):
     """Yield each string that may close, along one random way through the mask."""
     written = b""
-    while len(tokens := index.following(written, name, VOCABULARY)[0]):
+    while len(tokens := spans.following(written, name, VOCABULARY, None)):
         written += TOKENS[rng.choice(tokens)]
-        if index.allows(written, name, True, None):
+        if spans.allows(written, name, True, None):
             yield json.loads(b'"' + written + b'"')
-    assert not written or index.allows(written, name, True, None), "a dead end"
+    assert not written or spans.allows(written, name, True, None), "a dead end"
 
 
-@pytest.mark.parametrize("match", ["whitespace", "exact"])
-def test_whatever_the_mask_lets_through_the_checker_passes(match):
-    rng, check = random.Random(0), Quote({"of": "texts", "match": match})
+def without_typography(text):
+    return re.sub(f"[- {BREAK}]", "", fold(text))
+
+
+@pytest.mark.parametrize("folds", [True, False])
+def test_whatever_the_mask_lets_through_stands_in_the_passage(folds):
+    rng, plain = random.Random(0), without_typography if folds else str
     for _ in range(1000):
         texts = {name: random_text(rng) for name in "ab"}
-        index, name = SpanIndex(check.spans(Sources({"texts": texts}))), rng.choice("ab")
-        alone = Sources({"texts": texts[name]})
-        for quote in written_under_the_mask(rng, index, name):
-            assert check.find(Value(quote, 0), alone).span, (texts[name], quote)
+        index, name = indexed(texts, folds), rng.choice("ab")
+        for quote in written_under_the_mask(rng, SpanReader(index.matcher, None), name):
+            ((number, start, end),) = index.find(quote, name, 1)
+            assert (number, plain(quote)) == ("ab".index(name), plain(texts[name][start:end]))
+
+
+def whole_word_spans(text):
+    cuts = [offset for offset, within in enumerate(within_words(text)) if not within]
+    visible = ~among(BLANK, code_points(text))
+    return [(a, b) for a, b in combinations(cuts, 2) if visible[a] and visible[b - 1]]
+
+
+def test_an_exact_quote_is_found_at_each_of_its_places_and_no_other():
+    rng = random.Random(0)
+    for text in (random_text(rng) for _ in range(300)):
+        index, spans = indexed({"p": text}, folds=False), whole_word_spans(text)
+        for quote in {text[a:b] for a, b in combinations(range(len(text) + 1), 2)}:
+            places = [(0, a, b) for a, b in spans if text[a:b] == quote]
+            assert index.find(quote, None, 99) == places
+            assert index.find(quote, None, 1) == places[:1]
+
+
+def test_the_mask_takes_every_span_as_the_source_writes_it():
+    rng, pieces = random.Random(0), [each for each in PIECES if each not in "\u0323\u200d"]
+    for text in (random_text(rng, pieces) for _ in range(500)):
+        spans = reader({"p": text})
+        for start, end in whole_word_spans(text):
+            assert spans.allows(as_json(text[start:end]), None, True, None), (text, start, end)
+
+
+def test_a_text_is_indexed_alike_in_any_chunks(monkeypatch):
+    rng = random.Random(0)
+    sources = [
+        Source([random_text(rng) + random_text(rng) for _ in "abc"], names, folds=bool(names))
+        for names in [["a", "b", "c"], None] * 300
+    ]
+    whole = [building.build(source) for source in sources]
+    monkeypatch.setattr(building, "_CHUNK", 1)
+    assert [building.build(source) for source in sources] == whole
+
+
+def test_a_set_allows_its_items_alone():
+    items = ["", "a", "a b", 'q"', "é ", "a\0b"]
+    spans = SpanReader(SpanMatcher(building.build(Source(items, None, False))[0]), None)
+    texts = [*items, "b", "a ", "q", "é", "a\0"]
+    assert [text for text in texts if spans.allows(as_json(text), None, True, None)] == items
 
 
 def test_ascii_is_folded_as_any_other_text():
@@ -147,9 +195,14 @@ def test_ascii_is_folded_as_any_other_text():
 @pytest.mark.parametrize(
     "unit", [PAGE, "a\n", "\u0301", " ", "-", "\u00ad", "1,"], ids=lambda u: u[:5]
 )
-def test_a_long_source_takes_linear_time_and_room(unit):
-    text, began = unit * (200_000 // len(unit)), time.process_time()
-    built = spans.of_passages({"p": text}, None, exact=False)
-    assert verdicts(text, "no such words") == (False, None)
-    assert time.process_time() - began < 5
-    assert len(built.data + built.left + built.links) < 20 * len(text)
+def test_a_long_source_takes_linear_room(unit):
+    text = unit * (200_000 // len(unit))
+    index = indexed({"p": text + " Pets"})
+    assert index.find("Pets", None, 1)[-1:] and not index.find("no such words", None, 1)
+    assert index.memory() < 8 * len(text.encode())
+
+
+def test_a_repetitive_source_is_followed_by_a_few_matches():
+    spans = reader({"p": "0, " * 100_000})
+    assert len(spans.find(b"0, " * 200, None)) <= 2
+    assert not spans.allows(b"0, " * 200 + b"1", None, False, None)

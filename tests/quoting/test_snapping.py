@@ -1,14 +1,13 @@
 """Finding the span that the model meant."""
 
 import random
-import time
 
 import pytest
-from gadserve.checks.base import Sources
-from gadserve.checks.quote import Quote
-from gadserve.constraint.json.document import Value
+from gadserve.quoting.excerpts import excerpts
+from gadserve.quoting.source import Quoted
 
 from tests.quoting.test_quotes import PAGE, PIECES, random_text
+from tests.support.sources import indexed
 
 POLICY = (
     "Welcome to our shop. Refunds take five working days. Gift cards are non-refundable, and they "
@@ -18,8 +17,12 @@ POLICY = (
 CHINESE = "欢迎光临本店。退款需要五个工作日。礼品卡不能退款，两年后过期。张伟明负责审批。"
 
 
-def nearest(meant, source, named=None):
-    return Quote({"of": "text"}).nearest(meant, named, Sources({"text": source}))
+FILLER = "".join(f"Row v{n} lists the stock of a shelf. " for n in range(1000))
+
+
+def nearest(meant, source, named=None, folds=True):
+    quoted = Quoted({"text": source} if isinstance(source, str) else dict(enumerate(source)))
+    return quoted.nearest(meant, named, indexed(quoted.texts, folds))
 
 
 @pytest.mark.parametrize(
@@ -40,6 +43,7 @@ def nearest(meant, source, named=None):
 )
 def test_a_near_copy_or_a_paraphrase_snaps(source, meant, text):
     assert nearest(meant, source) == ("text", text, True)
+    assert nearest(meant, [FILLER, f"{FILLER}\n{source}\n{FILLER}"]) == (1, text, True)
 
 
 @pytest.mark.parametrize(
@@ -89,23 +93,25 @@ def test_the_named_passage_wins_only_when_it_is_about_as_good():
     assert nearest("Refunds take five days", [passages[0], "Refunds take days"], "1").source == 0
 
 
-@pytest.mark.parametrize("match", ["whitespace", "exact"])
-def test_a_snap_passes_the_checker(match):
-    rng, check, snaps = random.Random(0), Quote({"of": "texts", "match": match}), 0
+@pytest.mark.parametrize("folds", [True, False])
+def test_a_snap_passes_the_checker(folds):
+    rng, snaps = random.Random(0), 0
     pieces = [*PIECES, *[" refund", " parcel ", "Days", "non-", "a@b.c", "退款"] * 3]
     for _ in range(400):
         texts = [random_text(rng, pieces) for _ in range(2)]
         meant = rng.choice(texts)[rng.randrange(3) :].upper() + rng.choice(pieces)
-        if snap := check.nearest(meant, rng.choice(["0", None]), Sources({"texts": texts})):
+        if snap := nearest(meant, texts, rng.choice(["0", None]), folds):
             snaps += 1
-            alone = Sources({"texts": texts[snap.source]})
-            assert check.find(Value(snap.text, 0), alone).span, (texts, meant)
+            assert indexed({"p": texts[snap.source]}, folds).find(snap.text, None, 1), (
+                texts,
+                meant,
+            )
     assert snaps > 100
 
 
 @pytest.mark.parametrize("unit", [POLICY, CHINESE, "days ", "a.", "a-"], ids=lambda u: u[:5])
-def test_a_long_source_or_quote_is_quick(unit):
-    source, began = unit * (100_000 // len(unit)), time.process_time()
-    for meant in ("refunds need 5 days", source[:900].upper() + " x", source.upper() + " x"):
-        nearest(meant, source)
-    assert time.process_time() - began < 10
+def test_a_long_source_is_read_only_in_excerpts(unit):
+    passages = {"p": unit * (500_000 // len(unit))}
+    index = indexed(passages)
+    for meant in ("refunds need 5 days", unit[:60].upper() + " x"):
+        assert sum(map(len, excerpts(meant, None, passages, index).values())) < 10_000

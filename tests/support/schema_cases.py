@@ -8,6 +8,7 @@ from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.build import Builder
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
+from gadserve.constraint.spec import Trial
 from gadserve.errors import Unsatisfiable
 
 from tests.support.toy import VOCABULARY
@@ -71,7 +72,7 @@ def masker(spec):
 
 def admitted(spec, *texts):
     encoded = [text if isinstance(text, bytes) else text.encode() for text in texts]
-    return [passes for _, passes in BUILDER.admits(BUILDER.build(spec).program, {}, encoded)]
+    return [passes for _, passes in BUILDER.admits(Trial(BUILDER.build(spec).program, encoded))]
 
 
 async def reviewed(schema, text):

@@ -1,8 +1,7 @@
 """A request with its constraint compiled: what to mask, and how to judge."""
 
-import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +16,8 @@ from gadserve.checks.review import Review
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.spans import Spans
 from gadserve.constraint.spec import Spec
+from gadserve.index.format import Index
+from gadserve.index.matching import SpanMatcher
 from gadserve.request.parsed import ParsedRequest
 from gadserve.violations import Violation
 
@@ -35,10 +36,11 @@ class Found(NamedTuple):
 class CompiledRequest:
     parsed: ParsedRequest
     constraint: Constraint
-    spans: dict[str, Spans]
-    tool_plans: dict[str, CheckPlan]
-    content_plan: CheckPlan | None
     constraints: Constraints
+    spans: dict[str, Spans] = field(default_factory=dict)  # By the site of its check.
+    matchers: dict[str, SpanMatcher] = field(default_factory=dict)  # By the key of its index.
+    tool_plans: dict[str, CheckPlan] = field(default_factory=dict)
+    content_plan: CheckPlan | None = None
 
     @classmethod
     async def prepare(
@@ -46,7 +48,7 @@ class CompiledRequest:
     ) -> "CompiledRequest":
         """Compile, and refuse what is wrong with the request before it takes a model slot."""
         constraint, tools = await constraints.get(spec, parsed.label), parsed.tools
-        request = cls(parsed, constraint, {}, {}, None, constraints)
+        request = cls(parsed, constraint, constraints)
         if tools:
             label = parsed.label
             for name, schema in tools.parameters.items():
@@ -54,12 +56,19 @@ class CompiledRequest:
                     request.tool_plans[name] = await constraints.vetted_plan(schema, True, label)
             if tools.content is not None:
                 request.content_plan = await constraints.vetted_plan(tools.content, False, label)
+        parsed.sources.indexes = constraints.indexes
         for plan in request.plans():
             await plan.prepare(parsed.sources)
         for document, plan in enumerate(constraint.plans):
-            if plan.steered:
-                request.spans |= await asyncio.to_thread(plan.spans, document, parsed.sources)
+            for site, check in plan.steering(document).items():
+                indexed = await check.index(parsed.sources)
+                request.spans[site] = Spans(indexed.key, check.by)
+                request.matchers[indexed.key] = indexed.matcher
         return request
+
+    @property
+    def indexes(self) -> dict[str, Index]:
+        return {key: matcher.index for key, matcher in self.matchers.items()}
 
     def plans(self) -> set[CheckPlan]:
         return {
@@ -148,15 +157,18 @@ class CompiledRequest:
         }
         if self.parsed.options.describe or not quotes:
             return []
-        prompt = " ".join(
-            word for texts in sources.messages.values() for t in texts for word in t.split()
-        )
-        quoted = {span["source"] for span in spans}
+        prompt = [word for texts in sources.messages.values() for t in texts for word in t.split()]
+        joined, cited = " ".join(prompt), [span["source"] for span in spans]
+
+        def is_shown(text: str) -> bool:
+            words = text.split(maxsplit=len(prompt))
+            return len(words) <= len(prompt) and " ".join(words) in joined
+
         return [
             f"The prompt does not contain {of}{'' if name == of else f'[{name!r}]'}, so the "
             "model cannot read what it is to quote. Put it in a message, or set describe."
             for of, check in quotes.items()
-            for index, (name, text) in enumerate(check.passages(sources).values())
-            if (index < _SOURCES_COMPARED or name in quoted)
-            and " ".join(text.split()) not in prompt
+            for quoted in [check.source(sources)]
+            for name in dict.fromkeys([*quoted.ids[:_SOURCES_COMPARED], *cited])
+            if not is_shown(quoted.texts.get(str(name), ""))
         ]

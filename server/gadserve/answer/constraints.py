@@ -3,11 +3,10 @@
 import asyncio
 import json
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -21,6 +20,8 @@ from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Program, Spec
 from gadserve.constraint.tracker import Tracker
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
+from gadserve.index.store import Indexes
+from gadserve.sharing import SharedWork
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
 _ENTRY_BYTES = 20_000
@@ -60,10 +61,9 @@ class Constraint:
 
 class Constraints:
     def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox = sandbox
+        self.sandbox, self.indexes = sandbox, Indexes(sandbox.index)
         self._compiled: LRUCache[str, Constraint] = LRUCache(limits.CACHE_BYTES, Constraint.memory)
-        self._compiling: dict[str, asyncio.Task[Constraint]] = {}
-        self._waiting: Counter[str] = Counter()
+        self._compiling: SharedWork[Constraint] = SharedWork()
         self._plans: LRUCache[tuple[str, bool], tuple[CheckPlan, int]] = LRUCache(
             limits.CACHE_BYTES // 4, lambda entry: min(entry[1], limits.CACHE_BYTES // 4)
         )
@@ -79,19 +79,9 @@ class Constraints:
         return await self._shared(spec, spec.key(), label)
 
     async def _shared(self, spec: Spec, key: str, label: str) -> Constraint:
-        """Requests for one constraint share its compile, which ends with the last of them."""
         if key in self._compiled:
             return self._compiled[key]
-        if key not in self._compiling:
-            self._compiling[key] = asyncio.create_task(self._compile(spec, key, label))
-        self._waiting[key] += 1
-        try:
-            return await asyncio.shield(self._compiling[key])
-        finally:
-            self._waiting[key] -= 1
-            if not self._waiting[key]:
-                del self._waiting[key]
-                self._compiling.pop(key).cancel()
+        return await self._compiling.join(key, partial(self._compile, spec, key, label))
 
     async def get_for_tools(self, spec: Spec, label: str, tools: Mapping[str, Any]) -> Constraint:
         """As `get`, but a fault in the schema of one of the `tools` names that tool."""

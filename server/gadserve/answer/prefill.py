@@ -100,7 +100,8 @@ async def _follow(
             if not matcher.accept_token(token):
                 raise _misfit_at(vocabulary.text(tokens[:count]))
         return None
-    cursor, rules = request.constraint.start(), StringRules(program.grammar.slots, request.spans)
+    cursor = request.constraint.start()
+    rules = StringRules(program.grammar.slots, request.spans, request.matchers)
     for data in (vocabulary.tokens[token] for token in tokens):
         after = cursor.advance(data)
         if after is None or (program.grammar.slots and not rules.allows(cursor, data)):

@@ -6,6 +6,7 @@ from gadserve import limits
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.constraint.json.sorting import Sorted
 from gadserve.constraint.sandbox import Sandbox
+from gadserve.constraint.spec import Trial
 from gadserve.errors import LimitExceeded
 
 
@@ -37,7 +38,8 @@ async def judge_texts(request: CompiledRequest, texts: list[str], sandbox: Sandb
             f"texts may hold {limits.CHECK_TEXTS} texts and {limits.CHECK_TEXT_BYTES} bytes.",
             param="texts",
         )
-    masked = await sandbox.admits(request.constraint.built, request.spans, encoded) if texts else []
+    trial = Trial(request.constraint.built.program, encoded, request.spans, request.indexes)
+    masked = await sandbox.admits(trial) if texts else []
     results = []
     for text, (fits, passes) in zip(encoded, masked, strict=True):
         # A document or a program has a judge of its own. Any other text is judged by its grammar.

@@ -1,7 +1,7 @@
 """What a check is, and what it may look at."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
@@ -10,8 +10,9 @@ from gadserve.checks.shapes import Shape
 from gadserve.config import Config
 from gadserve.constraint.json.document import Value
 from gadserve.constraint.json.schema import Schema
-from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
+from gadserve.index.places import Indexed
+from gadserve.index.store import Indexes
 from gadserve.tables import Table
 
 
@@ -23,6 +24,8 @@ class Sources:
     messages: Mapping[str, list[str]] = field(default_factory=dict)  # The texts, by role.
     config: Config = field(default_factory=Config)
     tables: Mapping[str, Table] = field(default_factory=dict)
+    salt: str = ""  # The request's `cache_salt`.
+    indexes: Indexes = field(default_factory=Indexes)
     prepared: dict[object, Any] = field(default_factory=dict)  # For checks to keep their work in.
 
     def named(self, name: str) -> Any:
@@ -58,7 +61,8 @@ class Check:
     """One `x-check` key. The constructor takes its argument, and raises ValueError if it is bad."""
 
     verifies: ClassVar[bool] = False  # The default of `enforce` is `verify`.
-    steers: ClassVar[bool] = False  # `spans` can put it in the mask.
+    steers: ClassVar[bool] = False  # `index` can put it in the mask.
+    by: str | None = None  # The sibling that names the passage within that index.
     reads: frozenset[str] | None = frozenset()  # The siblings that it reads. None is all.
     reads_root = False
     schema: Schema  # The whole of that in which it stands. Its plan sets it.
@@ -73,7 +77,8 @@ class Check:
     async def prepare(self, sources: Sources) -> None:
         """Refuse a request that lacks what the check needs, before any token is spent."""
 
-    def spans(self, sources: Sources) -> Spans:
+    async def index(self, sources: Sources) -> Indexed:
+        """Return the index of the strings that pass."""
         raise NotImplementedError
 
     def find(self, value: Value, sources: Sources) -> CheckResult:
@@ -99,6 +104,10 @@ def sibling(value: Value, name: str) -> Any:
 
 def is_number(data: Any) -> bool:
     return isinstance(data, int | float | Decimal) and not isinstance(data, bool)
+
+
+def scalars(values: Iterable[Any]) -> list[Any]:
+    return [each for each in values if each is not None and type(each) not in (list, dict)]
 
 
 def comparable(data: Any) -> Any:

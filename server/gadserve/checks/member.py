@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-from gadserve.checks.base import Check, CheckResult, Sources, comparable, name_of, shown
-from gadserve.constraint import spans
+from gadserve.checks.base import Check, CheckResult, Sources, comparable, name_of, scalars, shown
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
+from gadserve.index.format import Source
+from gadserve.index.places import Indexed
 
 
 class In(Check):
@@ -25,8 +26,18 @@ class In(Check):
         items: Collection[Any] = sources.named(self._name)
         return items
 
-    def spans(self, sources: Sources) -> spans.Spans:
-        return spans.of_items(item for item in self.items(sources) if isinstance(item, str))
+    def scalars(self, sources: Sources) -> list[Any]:
+        if (key := ("scalars", self._name)) not in sources.prepared:
+            sources.prepared[key] = scalars(self.items(sources))
+        return sources.prepared[key]  # type: ignore[no-any-return]
+
+    async def index(self, sources: Sources) -> Indexed:
+        if (key := (In, self._name)) not in sources.prepared:
+            source = Source(
+                [item for item in self.items(sources) if type(item) is str], None, False
+            )
+            sources.prepared[key] = await sources.indexes.get(source, sources.salt)
+        return sources.prepared[key]  # type: ignore[no-any-return]
 
     def find(self, value: Value, sources: Sources) -> CheckResult:
         items, data = sources.named(self._name), value.data

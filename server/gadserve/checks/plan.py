@@ -16,7 +16,6 @@ from gadserve.constraint.json.lower import site
 from gadserve.constraint.json.relax import VALUE_KEYWORDS, enforced, reports
 from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
 from gadserve.constraint.json.sorting import Sorted, sort_keywords
-from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint
 
 # Under these a subschema is tried, not applied, so a check there would have no clear meaning.
@@ -113,9 +112,10 @@ class CheckPlan:
                 at = f"#{self.schema.pointer(sub)}/x-check/{name}"
                 raise InvalidConstraint(f"The check at {at}: {fault}", param=fault.param) from None
 
-    def spans(self, document: int, sources: Sources) -> dict[str, Spans]:
+    def steering(self, document: int) -> dict[str, Check]:
+        """Return the checks that go in the mask, by their sites in the grammar."""
         return {
-            site(document, self.schema, sub): check.spans(sources)
+            site(document, self.schema, sub): check
             for sub, name, check in self.checks()
             if (id(sub), name) in self.steered
         }

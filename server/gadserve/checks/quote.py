@@ -1,22 +1,22 @@
 """`quote`: the string is a span of a source."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from gadserve.checks.base import Check, CheckResult, Sources, shown, sibling
-from gadserve.constraint import spans
 from gadserve.constraint.json.document import Value
 from gadserve.errors import InvalidConstraint
-from gadserve.quoting.passages import Passages
-from gadserve.quoting.snapping import Snap, Snapper
+from gadserve.index.format import Source
+from gadserve.index.places import Indexed
+from gadserve.quoting.snapping import Snap
+from gadserve.quoting.source import Quoted
 from gadserve.text.folding import fold
 
 _ROLES = {"messages.user": "user", "messages.tool": "tool"}
-_SHORT_SOURCE = 20_000  # Characters. A longer one is prepared on a thread.
 
 
 class _Argument(BaseModel, extra="forbid", strict=True):
@@ -30,89 +30,80 @@ class Quote(Check):
 
     def __init__(self, argument: Any) -> None:
         parsed = _Argument.model_validate(argument)
-        self.of, self.by, self._exact = parsed.of, parsed.by, parsed.match == "exact"
+        self.of, self.by, self._folds = parsed.of, parsed.by, parsed.match != "exact"
         self.reads = frozenset([parsed.by] if parsed.by else [])
 
-    def passages(self, sources: Sources) -> dict[str, tuple[str | int, str]]:
-        """Map each passage's id, as a string, to the id itself and the text."""
-        if (key := ("passages", self.of)) not in sources.prepared:
-            data = (
-                sources.messages.get(_ROLES[self.of], [])
-                if self.of in _ROLES
-                else sources.named(self.of)
-            )
-            data = {self.of: data} if isinstance(data, str) else data
-            listed = data if isinstance(data, list) else [data]
-            pairs = list(data.items() if isinstance(data, dict) else enumerate(listed))
-            if not all(isinstance(text, str) for _, text in pairs):
-                raise InvalidConstraint(
-                    f"context.{self.of} must be a text, or a list or object of texts.",
-                    param="context",
-                )
-            sources.prepared[key] = {str(name): (name, text) for name, text in pairs}
+    def source(self, sources: Sources) -> Quoted:
+        if (key := (Quoted, self.of)) not in sources.prepared:
+            sources.prepared[key] = Quoted(self._passages(sources))
         return sources.prepared[key]  # type: ignore[no-any-return]
 
     async def prepare(self, sources: Sources) -> None:
-        texts = self._texts(sources)
-        if len(texts.text) > _SHORT_SOURCE:
-            await asyncio.to_thread(texts.warm, self._exact)
+        await self.index(sources)
 
-    def spans(self, sources: Sources) -> spans.Spans:
-        return spans.of_passages(self._texts(sources), self.by, self._exact)
-
-    def find(self, value: Value, sources: Sources) -> CheckResult:
-        return next(self._results(value, sources))
+    async def index(self, sources: Sources) -> Indexed:
+        quoted, folds = self.source(sources), self._folds
+        if folds not in quoted.indexed:
+            source = Source(list(quoted.texts.values()), list(quoted.texts), folds)
+            quoted.indexed[folds] = await sources.indexes.get(source, sources.salt)
+        return quoted.indexed[folds]
 
     async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
-        """Give each mention of one text the next place where it stands."""
-        mentions: dict[tuple[str, str], Iterator[CheckResult]] = {}
-        found: dict[Value, CheckResult] = {}
+        quoted, indexed = self.source(sources), await self.index(sources)
+        if quoted.is_short:
+            return self._judge(values, quoted, indexed)
+        return await asyncio.to_thread(self._judge, values, quoted, indexed)
+
+    async def nearest(self, meant: str, named: str | None, sources: Sources) -> Snap | None:
+        indexed = await self.index(sources)
+        return await asyncio.to_thread(self.source(sources).nearest, meant, named, indexed)
+
+    def _passages(self, sources: Sources) -> dict[str | int, str]:
+        of = self.of
+        data = sources.messages.get(_ROLES[of], []) if of in _ROLES else sources.named(of)
+        data = {of: data} if isinstance(data, str) else data
+        listed = data if isinstance(data, list) else [data]
+        passages: Any = data if isinstance(data, dict) else dict(enumerate(listed))
+        if set(map(type, passages.values())) - {str}:
+            message = f"context.{of} must be a text, or a list or object of texts."
+            raise InvalidConstraint(message, param="context")
+        return passages  # type: ignore[no-any-return]
+
+    def _judge(
+        self, values: Sequence[Value], quoted: Quoted, indexed: Indexed
+    ) -> list[CheckResult]:
+        """Give each mention of one text the next place where it stands, and then the first."""
+        mentions: dict[tuple[str, str], list[Value]] = defaultdict(list)
         for value in dict.fromkeys(values):  # Two branches of a schema may lead to one value.
-            if (mention := self._mention(value)) not in mentions:
-                mentions[mention] = self._results(value, sources)
-            found[value] = next(mentions[mention])
+            mentions[self._mention(value)].append(value)
+        found: dict[Value, CheckResult] = {}
+        for same in mentions.values():
+            results = self._results(same[0], len(same), quoted, indexed)
+            found |= dict.fromkeys(same, results[0]) | dict(zip(same, results, strict=False))
         return [found[value] for value in values]
-
-    def nearest(self, meant: str, named: str | None, sources: Sources) -> Snap | None:
-        """Return the span that the model meant by a text, from any passage. It may take a while.
-
-        The passage `named` wins where several are about as good.
-        """
-        if (key := ("snapper", self.of)) not in sources.prepared:
-            sources.prepared[key] = Snapper(self._texts(sources))
-        snap: Snap | None = sources.prepared[key].nearest(meant, named)
-        return snap and snap._replace(source=self.passages(sources)[str(snap.source)][0])
 
     def _mention(self, value: Value) -> tuple[str, str]:
         """Return what is equal for two values that quote the same words of the same passages."""
         text = value.data if isinstance(value.data, str) else ""
         named = repr(sibling(value, self.by)) if self.by else ""
-        return text if self._exact else fold(text), named
+        return fold(text) if self._folds else text, named
 
-    def _texts(self, sources: Sources) -> Passages:
-        if (key := ("texts", self.of)) not in sources.prepared:
-            texts = {name: text for name, (_, text) in self.passages(sources).items()}
-            sources.prepared[key] = Passages(texts)
-        return sources.prepared[key]  # type: ignore[no-any-return]
-
-    def _results(self, value: Value, sources: Sources) -> Iterator[CheckResult]:
-        """Return each place of the quote and then the first for ever, or for ever its fault."""
+    def _results(
+        self, value: Value, most: int, quoted: Quoted, indexed: Indexed
+    ) -> list[CheckResult]:
+        """Return the first places of the quote, or else its fault."""
         if not isinstance(value.data, str) or not value.data.strip():
-            return repeat(CheckResult("A quote must be a string that is not empty."))
-        passages, where = self.passages(sources), self.of
-        names: Iterable[str] = passages
+            return [CheckResult("A quote must be a string that is not empty.")]
+        name, where = None, self.of
         if self.by:
             named = sibling(value, self.by)
-            if named is None or str(named) not in passages:
+            if named is None or str(named) not in quoted.texts:
                 fault = f"{self.by} is {shown(named)}, which names no passage of {where}."
-                return repeat(CheckResult(fault))
-            names, where = [str(named)], f"passage {shown(named)}"
-        places = (
-            CheckResult(span=(passages[name][0], start, end))
-            for name, start, end in self._texts(sources).find(value.data, names, self._exact)
-        )
-        if first := next(places, None):
-            return chain([first], places, repeat(first))
-        if any(value.data in passages[name][1] for name in names):
-            return repeat(CheckResult(f"{shown(value.data)} cuts a word or a number of {where}."))
-        return repeat(CheckResult(f"{shown(value.data)} does not stand in {where}."))
+                return [CheckResult(fault)]
+            name, where = str(named), f"passage {shown(named)}"
+        if spans := indexed.find(value.data, name, most):
+            return [CheckResult(span=(quoted.ids[at], start, end)) for at, start, end in spans]
+        texts = quoted.texts.values() if name is None else [quoted.texts[name]]
+        if any(value.data in text for text in texts):
+            return [CheckResult(f"{shown(value.data)} cuts a word or a number of {where}.")]
+        return [CheckResult(f"{shown(value.data)} does not stand in {where}.")]

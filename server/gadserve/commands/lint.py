@@ -78,7 +78,7 @@ async def _describe(name: str, parsed: ParsedRequest, spec: Spec, constraints: C
     except ApiError as error:
         print(f"fault: {name.removesuffix(':')}: {error}" if name else f"fault: {error}")
         return False
-    compiled = CompiledRequest(parsed, constraint, {}, {}, None, constraints)
+    compiled = CompiledRequest(parsed, constraint, constraints)
     for entry in samples.sorting(compiled):
         what = f"#{entry['path']}" if entry["path"] else f" {entry['keyword']}"
         print(f"{entry['enforced']:<10} {(name + what).lstrip()}")

@@ -91,7 +91,7 @@ class Audit:
         known = self._cursor
         known = known if known and len(known.text) <= value.start else self.start()
         cursor = self._cursor = known.advance(self._text[len(known.text) : value.start])
-        allowed = cursor and StringRules(self.slots(), {}).allows(cursor, written)
+        allowed = cursor and StringRules(self.slots()).allows(cursor, written)
         return cursor.advance(written) if cursor and allowed else None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gadserve.checks.base import Sources, holder, shown
+from gadserve.checks.base import Sources, holder, scalars, shown
 from gadserve.conflict import options as listed
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit
@@ -76,7 +76,7 @@ class Arbiter:
         named = holder(value).children.get(quote.by) if quote.by else None
         named = named if named and named.start < value.start else None
         name = str(named.data) if named else None
-        snap = await asyncio.to_thread(quote.nearest, meant, name, self.sources)
+        snap = await quote.nearest(meant, name, self.sources)
         if snap and not blocked and snap.text == meant:
             return Verdict()  # Both are true quotes, and the draw chose between them.
         if demands.enforce == "steer":
@@ -108,8 +108,7 @@ class Arbiter:
 
     def _options(self, demands: Demands) -> list[Any]:
         member = demands.member
-        options = member.items(self.sources) if member else demands.options
-        return [each for each in options if each is not None and not isinstance(each, list | dict)]
+        return member.scalars(self.sources) if member else scalars(demands.options)
 
     def _allowed(self, value: Value, data: Any, demands: Demands) -> bool:
         member = demands.member if isinstance(data, str) else None

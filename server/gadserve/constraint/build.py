@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,11 +25,12 @@ from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.markup import Markup
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
-from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Built, Program, SandboxRequest, Spec
+from gadserve.constraint.spec import Built, Program, SandboxRequest, Spec, Trial
 from gadserve.constraint.tracker import Tracker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
+from gadserve.index.matching import SpanMatcher
+from gadserve.index.store import build_encoded
 
 _LONGEST_SHORTEST_TEXT = 500_000
 _ESCAPE = re.compile(r"\\(.)")
@@ -47,11 +48,11 @@ class Builder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
 
-    def answer(self, encoded: bytes) -> Built | list[tuple[bool, bool]]:
+    def answer(self, encoded: bytes) -> object:
         request = msgspec.msgpack.decode(encoded, type=SandboxRequest)
-        if isinstance(request.subject, Spec):
-            return self.build(request.subject)
-        return self.admits(request.subject, request.spans, request.texts)
+        if request.spec:
+            return self.build(request.spec)
+        return self.admits(request.trial) if request.trial else build_encoded(request.source)
 
     def build(self, spec: Spec) -> Built:
         try:
@@ -86,16 +87,15 @@ class Builder:
         reported = [] if spec.relaxed else [*loose]
         return Built(msgspec.msgpack.encode(program), fewest, slow, reported, special)
 
-    def admits(
-        self, program: bytes, spans: Mapping[str, Spans], texts: list[bytes]
-    ) -> list[tuple[bool, bool]]:
+    def admits(self, trial: Trial) -> list[tuple[bool, bool]]:
         """Say of each text whether it fits the grammar, and whether the mask lets it through."""
-        by_token = msgspec.msgpack.decode(program, type=Program).by_token
-        masker = Masker(program, self._vocabulary if by_token else Vocabulary.of_bytes())
+        by_token = msgspec.msgpack.decode(trial.program, type=Program).by_token
+        masker = Masker(trial.program, self._vocabulary if by_token else Vocabulary.of_bytes())
+        matchers = {key: SpanMatcher(index) for key, index in trial.indexes.items()}
         results = []
-        for text in texts:
-            fits = masker.accepts(text)
-            results.append((fits, fits and _obeys_string_rules(masker, spans, text)))
+        for text in trial.texts:
+            fits, rules = masker.accepts(text), StringRules(masker.slots, trial.spans, matchers)
+            results.append((fits, fits and _obeys_string_rules(masker, rules, text)))
         return results
 
     def _named_tokens(
@@ -133,8 +133,8 @@ def _printed(parsed: xgr.Grammar) -> str:
     return _ESCAPE.sub(lambda found: r"\u00" if found[1] == "x" else found[0], str(parsed))
 
 
-def _obeys_string_rules(masker: Masker, spans: Mapping[str, Spans], text: bytes) -> bool:
-    rules, cursor = StringRules(masker.slots, spans), masker.start()
+def _obeys_string_rules(masker: Masker, rules: StringRules, text: bytes) -> bool:
+    cursor = masker.start()
     for piece in re.split(rb'(?=")', text) if masker.slots else ():
         if cursor is None or not rules.allows(cursor, piece):
             return False

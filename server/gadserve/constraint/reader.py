@@ -12,10 +12,10 @@ from cachetools import LRUCache, cached
 
 from gadserve.constraint.expr import Flag, Slot
 from gadserve.constraint.json.document import Document
-from gadserve.constraint.span_index import SpanIndex
-from gadserve.constraint.spans import FAR, Spans
+from gadserve.constraint.spans import SpanReader, Spans
 from gadserve.constraint.tracker import State
 from gadserve.constraint.vocabulary import Bools, Vocabulary, count_characters
+from gadserve.index.matching import SpanMatcher
 
 _KEY, _VALUE, _BEGIN = int(Flag.KEY), int(Flag.VALUE), int(Flag.BEGIN)
 _SHORT = 128  # No token adds more characters than this.
@@ -55,19 +55,25 @@ class Cursor(NamedTuple):
 class StringRules:
     """Lengths, unrepeated keys, and the request's quotes and sets, for one text."""
 
-    def __init__(self, slots: list[Slot], spans: Mapping[str, Spans]) -> None:
+    def __init__(
+        self,
+        slots: list[Slot],
+        spans: Mapping[str, Spans] = {},
+        matchers: Mapping[str, SpanMatcher] = {},
+    ) -> None:
         self._slots = slots
-        self._indexes = {site: SpanIndex(value) for site, value in spans.items()}
+        readers = {each: SpanReader(matchers[each.index], each.by) for each in {*spans.values()}}
+        self._readers = {site: readers[each] for site, each in spans.items()}
         self._scanned = (0, b"", Document())
 
-    def index(self, slot: int) -> SpanIndex | None:
+    def reader(self, slot: int) -> SpanReader | None:
         sites = self._slots[slot].sites
-        return next((self._indexes[site] for site in sites if site in self._indexes), None)
+        return next((self._readers[site] for site in sites if site in self._readers), None)
 
-    def steering(self, cursor: Cursor) -> list[SpanIndex]:
+    def steering(self, cursor: Cursor) -> list[SpanReader]:
         """Return the spans that bind the string being written, if every reading of it has some."""
-        found = [self.index(slot) for slot in cursor.state.slots] if self._indexes else []
-        return [index for index in found if index] if all(found) else []
+        found = [self.reader(slot) for slot in cursor.state.slots] if self._readers else []
+        return [reader for reader in found if reader] if all(found) else []
 
     def binding(self, cursor: Cursor) -> bool:
         """Whether a rule could forbid the next token of the string being written."""
@@ -90,22 +96,20 @@ class StringRules:
         """Return which tokens may go on with the string, for those with no quotation mark."""
         content, allowed = cursor.text[cursor.opened :], np.zeros(vocabulary.size, np.bool_)
         for number in cursor.state.slots:
-            index, room = self.index(number), self._room(number, content)
-            if index:
-                tokens, offsets = index.following(content, self.passage(cursor, index), vocabulary)
-                if room is not None:  # A quote ends with a whole word, so that word must fit too.
-                    tokens = tokens[vocabulary.characters[tokens] + index.left[offsets] <= room]
-                allowed[tokens] = True
+            reader, room = self.reader(number), self._room(number, content)
+            if reader:
+                passage = self.passage(cursor, reader)
+                allowed[reader.following(content, passage, vocabulary, room)] = True
             else:
-                fits = True if room is None else vocabulary.characters <= room
+                fits = True if room is None else vocabulary.characters <= min(room, _SHORT)
                 # The position's mask holds what any reading allows, not what this one does.
                 shared = len(cursor.state.slots) > 1 and not self._binds(number, len(content))
                 allowed |= fits & _keeping(cursor.state, number, vocabulary) if shared else fits
         return allowed
 
-    def passage(self, cursor: Cursor, index: SpanIndex) -> str | None:
+    def passage(self, cursor: Cursor, reader: SpanReader) -> str | None:
         """Return the id of the passage that the model named for a quote, if it did."""
-        named = self.siblings(cursor).get(index.spans.by) if index.spans.by else None
+        named = self.siblings(cursor).get(reader.by) if reader.by else None
         return None if named is None else str(named)
 
     def siblings(self, cursor: Cursor) -> dict[object, object]:
@@ -119,7 +123,7 @@ class StringRules:
     def _binds(self, number: int, size: int) -> bool:
         slot = self._slots[number]
         near = slot.max_length is not None and size + _SHORT > slot.max_length
-        return bool(near or slot.min_length or slot.key or self.index(number))
+        return bool(near or slot.min_length or slot.key or self.reader(number))
 
     def _room(self, slot: int, content: bytes) -> int | None:
         """Return how many characters the next token may add, if there is a limit."""
@@ -128,18 +132,18 @@ class StringRules:
         size = count_characters(content)
         # Within an escape, a byte goes on with a character that is counted already.
         escaping = count_characters(content + b"0") == size
-        return min(most - size, _SHORT + FAR) + escaping
+        return most - size + escaping
 
     def _holds(self, cursor: Cursor, at: Cursor, closed: bool) -> bool:
         content = at.text[at.opened :]
         for number in at.state.slots:
-            slot, index, size = self._slots[number], self.index(number), count_characters(content)
+            slot, reader, size = self._slots[number], self.reader(number), count_characters(content)
             if slot.max_length is not None and size > slot.max_length:
                 continue
             if closed and size < slot.min_length:
                 continue
             room = None if slot.max_length is None else slot.max_length - size
-            if index and not index.allows(content, self.passage(cursor, index), closed, room):
+            if reader and not reader.allows(content, self.passage(cursor, reader), closed, room):
                 continue
             same_string = closed and slot.key and cursor.opened == at.opened
             if same_string and json.loads(b'"' + content + b'"') in self.siblings(cursor):

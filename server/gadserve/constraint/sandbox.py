@@ -1,4 +1,4 @@
-"""Compile in another process, off the event loop and off the engine's step."""
+"""Compile and index in another process, off the event loop and off the engine's step."""
 
 import asyncio
 import contextlib
@@ -14,9 +14,9 @@ import psutil
 
 from gadserve import errors, limits
 from gadserve.constraint.sandbox_server import CRASHED, TOO_LARGE
-from gadserve.constraint.spans import Spans
-from gadserve.constraint.spec import Built, SandboxRequest, Spec
+from gadserve.constraint.spec import Built, SandboxRequest, Spec, Trial
 from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.index.format import Index, Origins
 
 logger = logging.getLogger("vllm.gadserve")
 
@@ -38,11 +38,12 @@ class Sandbox:
     async def build(self, spec: Spec) -> Built:
         return msgspec.convert(await self._run(SandboxRequest(spec)), Built)
 
-    async def admits(
-        self, built: Built, spans: dict[str, Spans], texts: list[bytes]
-    ) -> list[tuple[bool, bool]]:
-        results = await self._run(SandboxRequest(built.program, spans, texts))
-        return [(fits, passes) for fits, passes in results]
+    async def admits(self, trial: Trial) -> list[tuple[bool, bool]]:
+        return [(fits, passes) for fits, passes in await self._run(SandboxRequest(trial=trial))]
+
+    async def index(self, source: bytes) -> tuple[Index, Origins]:
+        index, origins = await self._run(SandboxRequest(source=source))
+        return Index(*index), Origins(*origins)
 
     async def start(self) -> None:
         async with self._starting:

@@ -3,125 +3,59 @@
 They are kept out of the grammar, so a new context costs no compile and evicts nothing.
 """
 
-from __future__ import annotations
-
-import json
-from collections.abc import Iterable, Mapping
-from itertools import chain
-from typing import NamedTuple
-
-import numpy as np
 from msgspec import Struct
 
-from gadserve.constraint.vocabulary import Ints
-from gadserve.quoting.passages import Passages
-from gadserve.text.characters import BLANK, among, code_points
-from gadserve.text.folding import Folded, other_spellings
+from gadserve.constraint.vocabulary import Ints, Vocabulary
+from gadserve.index.matching import Matches, SpanMatcher
 
-SEPARATOR = 0xFF  # Never part of UTF-8.
-FAR = 255  # The most that `left` counts.
-_ASCII_SIZES = np.array(
-    [len(json.dumps(chr(code), ensure_ascii=False)) - 2 for code in range(128)], np.uint8
-)
-_NONE = np.zeros(0, np.int32)
+_MOST_REMEMBERED = 256
+_LONGEST_STEP = 64  # How many bytes back a remembered string is looked for.
 
 
-class Spans(Struct):
-    """A string is allowed if it runs from one of `starts` to one of `ends` in `data`.
+class Spans(Struct, frozen=True, array_like=True):
+    """What one check allows."""
 
-    On its way it may follow links, which lead to another spelling of a character and back.
-    """
-
-    data: bytes  # The texts as JSON writes them, each followed by a separator.
-    starts: bytes  # int32 offsets.
-    ends: bytes  # int32 offsets.
-    left: bytes  # uint8: at each offset, the characters still to begin before the next end.
-    links: bytes  # int32: the offsets that they leave, in order, and then those that they reach.
-    quote: bool
+    index: str  # The key of its source's index.
     by: str | None = None  # The sibling property that names the passage.
-    passages: dict[str, tuple[int, int]] = {}  # Where each passage lies in `data`.
 
 
-class _Detours(NamedTuple):
-    """Each text may stand for the characters from its fork to its join."""
+class SpanReader:
+    """Follows the strings of one text, which grow a token at a time."""
 
-    texts: list[str]
-    forks: Ints = _NONE
-    joins: Ints = _NONE
+    def __init__(self, matcher: SpanMatcher, by: str | None) -> None:
+        self.matcher, self.by = matcher, by
+        self._beginnings: dict[str | None, Matches] = {}
+        self._found: dict[tuple[str | None, bytes], Matches] = {}
 
+    def find(self, content: bytes, passage: str | None) -> Matches:
+        if (matches := self._found.get((passage, content))) is None:
+            known, matches = self._longest_known(content, passage)
+            if len(self._found) > _MOST_REMEMBERED:
+                self._found.clear()
+            matches = self._found[passage, content] = self.matcher.read(matches, content[known:])
+        return matches
 
-def of_items(items: Iterable[str]) -> Spans:
-    layout = _Layout(list(items), _Detours([]))
-    return layout.spans(layout.firsts, layout.separators, quote=False)
+    def count(self, content: bytes, passage: str | None) -> int:
+        return self.matcher.count(self.find(content, passage))
 
+    def allows(self, content: bytes, passage: str | None, closed: bool, room: int | None) -> bool:
+        """Whether the string ends here if it is `closed`, or else can within `room` characters."""
+        matches = self.find(content, passage)
+        if closed:
+            return bool(len(self.matcher.ended(matches)))
+        return bool(len(matches)) if room is None else self.matcher.can_end(matches, room)
 
-def of_passages(texts: Mapping[str, str], by: str | None, exact: bool) -> Spans:
-    passages = texts if isinstance(texts, Passages) else Passages(texts)
-    layout = _Layout(list(passages.values()), _Detours([]) if exact else _detours(passages.folded))
-    visible = ~among(BLANK, layout.codes[: len(passages.text)])
-    visible[layout.separators[: len(passages)]] = False
-    cuts = ~passages.within_words
-    starts, ends = np.flatnonzero(visible & cuts[:-1]), np.flatnonzero(visible & cuts[1:]) + 1
-    spans = layout.spans(starts, ends, quote=True)
-    ranges = layout.offsets[np.array(list(passages.ranges.values()), np.int32)].tolist()
-    spans.by, spans.passages = by, dict(zip(passages, map(tuple, ranges), strict=True))
-    return spans
+    def following(
+        self, content: bytes, passage: str | None, vocabulary: Vocabulary, room: int | None
+    ) -> Ints:
+        """Return the tokens that may follow `content`. A quote's last word must fit in `room`."""
+        matches = self.find(content, passage)
+        return self.matcher.following(matches, vocabulary.trie, vocabulary.characters, room)
 
-
-def _detours(folded: Folded) -> _Detours:
-    known = {site: other_spellings(site) for site in set(folded.sites)}
-    spellings = list(map(known.__getitem__, folded.sites))
-    counts = np.fromiter(map(len, spellings), np.int32, len(spellings))
-    texts = list(chain.from_iterable(spellings))
-    return _Detours(texts, folded.site_starts.repeat(counts), folded.site_ends.repeat(counts))
-
-
-class _Layout:
-    """Texts and then detours, each with a separator. All but `offsets` counts characters."""
-
-    def __init__(self, texts: list[str], detours: _Detours) -> None:
-        self._count, self._detours, texts = len(texts), detours, texts + detours.texts
-        lengths = np.fromiter(map(len, texts), np.int32, len(texts))
-        self.separators = np.cumsum(lengths + 1) - 1
-        self.firsts = self.separators - lengths
-        self._text = " ".join([*texts, ""])
-        self.codes = codes = code_points(self._text)
-        self._sizes = _ASCII_SIZES.take(codes, mode="clip")
-        for last in (0x7F, 0x7FF, 0xFFFF):
-            self._sizes += codes > last
-        self.offsets = np.zeros(len(codes) + 1, np.int32)
-        np.cumsum(self._sizes, dtype=np.int32, out=self.offsets[1:])
-
-    def spans(self, starts: Ints, ends: Ints, quote: bool) -> Spans:
-        encoded = json.dumps(self._text, ensure_ascii=False)[1:-1].encode(errors="surrogatepass")
-        data = np.frombuffer(encoded, np.uint8).copy()
-        data[self.offsets[self.separators]] = SEPARATOR
-        # What follows a text's last end is white space, which a string could enter but not leave.
-        last = np.searchsorted(ends, self.separators[: self._count], "right") - 1
-        finals = ends[last[last >= 0]]
-        data[self.offsets[finals]] = SEPARATOR
-        leave = np.concatenate([self._detours.forks, self.separators[self._count :]])
-        reach = np.concatenate([self.firsts[self._count :], self._detours.joins])
-        links = np.stack([leave, reach])[:, ~np.isin(leave, finals)]
-        return Spans(
-            data.tobytes(),
-            self.offsets[starts].tobytes(),
-            self.offsets[ends].tobytes(),
-            self._left(ends).tobytes(),
-            self.offsets[links].tobytes(),
-            quote,
-        )
-
-    def _left(self, ends: Ints) -> Ints:
-        size = len(self.codes)
-        here, goals = np.arange(size + 1, dtype=np.int32), np.full(size + 1, size + FAR, np.int32)
-        goals[ends] = ends
-        left = np.minimum.accumulate(goals[::-1])[::-1] - here
-        if self._detours.texts:
-            firsts, returns = self.firsts[self._count :], self.separators[self._count :]
-            beyond = (returns + left[self._detours.joins]).repeat(returns - firsts + 1)
-            left[firsts[0] : size] = beyond - here[firsts[0] : size]
-        by_character = np.minimum(left, FAR).astype(np.uint8)
-        by_byte: Ints = by_character[1:].repeat(self._sizes)
-        by_byte[self.offsets[:-1]] = by_character[:-1]
-        return by_byte
+    def _longest_known(self, content: bytes, passage: str | None) -> tuple[int, Matches]:
+        for size in range(len(content) - 1, max(len(content) - _LONGEST_STEP, 0), -1):
+            if (matches := self._found.get((passage, content[:size]))) is not None:
+                return size, matches
+        if passage not in self._beginnings:
+            self._beginnings[passage] = self.matcher.begin(passage)
+        return 0, self._beginnings[passage]

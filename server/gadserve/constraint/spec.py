@@ -12,6 +12,7 @@ from gadserve import limits
 from gadserve.constraint.expr import Grammar
 from gadserve.constraint.spans import Spans
 from gadserve.errors import InvalidConstraint, LimitExceeded
+from gadserve.index.format import Index
 
 Kind = Literal["json", "regex", "choice", "grammar", "structural_tag"]
 
@@ -120,7 +121,18 @@ class Built(Struct):
     special: list[int] = []  # As in the program.
 
 
-class SandboxRequest(Struct):
-    subject: Spec | bytes  # A constraint to build, or a program to test the texts against.
+class Trial(Struct):
+    """Texts to test against a program."""
+
+    program: bytes
+    texts: list[bytes]
     spans: dict[str, Spans] = {}
-    texts: list[bytes] = []
+    indexes: dict[str, Index] = {}
+
+
+class SandboxRequest(Struct):
+    """It has one job: a constraint to build, a trial, or the MessagePack of a source to index."""
+
+    spec: Spec | None = None
+    trial: Trial | None = None
+    source: bytes = b""

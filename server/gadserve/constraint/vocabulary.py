@@ -10,6 +10,8 @@ import numpy as np
 import xgrammar as xgr
 from numpy.typing import NDArray
 
+from gadserve.index.matching import Trie
+
 Bools = NDArray[np.bool_]
 Ints = NDArray[np.integer]
 _LONGEST_SPELLING = 24
@@ -125,8 +127,7 @@ class Vocabulary:
         return np.array([count_characters(data) for data in self.tokens], np.int16)
 
     @cached_property
-    def trie(self) -> tuple[Ints, Ints, Ints]:
-        """The sorted edges, as node * 256 + byte; the child of each; the token of each node."""
+    def trie(self) -> Trie:
         edges: dict[int, int] = {}
         token_at = [-1]
         for data, token in self.ids.items():
@@ -139,4 +140,6 @@ class Vocabulary:
                 token_at[node] = token
         keys, children = np.array(list(edges)), np.array(list(edges.values()), np.int32)
         order = np.argsort(keys)
-        return keys[order], children[order], np.array(token_at, np.int32)
+        firsts = keys[order].searchsorted(np.arange(len(token_at) + 1) * 256).astype(np.int32)
+        edge_bytes = (keys[order] % 256).astype(np.uint8)
+        return Trie(firsts, edge_bytes, children[order], np.array(token_at, np.int32))

@@ -1,1 +1,1 @@
-"""When a text stands in a source: for the mask, the checker and snapping alike."""
+"""The span of a source that the model meant, when what it wrote is not quite there."""

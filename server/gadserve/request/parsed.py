@@ -7,7 +7,7 @@ from typing import Any, Self
 from gadserve import languages
 from gadserve.checks.base import Sources
 from gadserve.config import Config
-from gadserve.request.messages import texts_by_role
+from gadserve.request.messages import field_of, texts_by_role
 from gadserve.request.options import Options
 from gadserve.tables import Table
 
@@ -37,6 +37,7 @@ class ParsedRequest:
         cls, request: Any, options: Options, config: Config, tables: Mapping[str, Table], label: str
     ) -> Self:
         """`request` is a body of any API, as JSON or as vLLM's object."""
-        sources = Sources(options.context, texts_by_role(request), config, tables)
+        salt = str(field_of(request, "cache_salt") or "")
+        sources = Sources(options.context, texts_by_role(request), config, tables, salt)
         language = await languages.resolve(options.language, config) if options.language else None
         return cls(options, sources, label, language=language)

@@ -7,20 +7,26 @@ alone, and is weighed by the share of quotes from any passage that come from tha
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from gadserve import tuning
 from gadserve.constraint.expr import Slot
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spans import Spans
+from gadserve.index.matching import SpanMatcher
 
 
 class Citations:
-    def __init__(self, slots: list[Slot], spans: Mapping[str, Spans], rules: StringRules) -> None:
+    def __init__(
+        self,
+        slots: list[Slot],
+        spans: Mapping[str, Spans],
+        matchers: Mapping[str, SpanMatcher],
+        rules: StringRules,
+    ) -> None:
         self._rules = rules
-        self._ids = {each.by for each in spans.values() if each.by and len(each.passages) > 1}
-        unnamed = {site: replace(each, by=None) for site, each in spans.items() if self._ids}
-        self.any_passage = StringRules(slots, unnamed)
+        named = (each for each in spans.values() if matchers[each.index].has_several_passages)
+        self._ids = {each.by for each in named if each.by}
+        unnamed = {site: Spans(each.index) for site, each in spans.items() if self._ids}
+        self.any_passage = StringRules(slots, unnamed, matchers)
 
     def id_pending(self, cursor: Cursor) -> bool:
         """Whether the text is past an id, and its quote could still be from another passage."""
@@ -38,7 +44,7 @@ class Citations:
         if len(opening := inside.text[inside.opened :]) > tuning.LONGEST_QUOTE_OPENING:
             return False
         return any(
-            len(index.find(opening, None)) > len(index.find(opening, named))
-            for index in self._rules.steering(inside)
-            if (named := self._rules.passage(inside, index))
+            reader.count(opening, None) > reader.count(opening, named)
+            for reader in self._rules.steering(inside)
+            if (named := self._rules.passage(inside, reader))
         )

@@ -18,6 +18,7 @@ _BLANKS = frozenset(b" \t\r\n")
 _LOOKAHEAD = 24
 _NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hold no free text.
 _HABITS = 8192  # A schema of a few fields takes about 50.
+_FEW_PLACES = 4
 _SURE = 0.9
 _RUNS = {1: 0.2, 2: 0.4, 3: 0.6, 6: 0.8}  # How often a repeated run of this length goes on.
 
@@ -114,13 +115,11 @@ class Drafter:
         return "forced", self._vocabulary.longest(text[1:])
 
     def _quoted(self, cursor: Cursor) -> tuple[str, int | None] | None:
-        for index in self._rules.steering(cursor):
-            offsets = index.find(cursor.text[cursor.opened :], self._rules.passage(cursor, index))
-            if 0 < len(offsets) <= 4:
-                start = int(offsets[0])
-                return "quote", self._vocabulary.longest(
-                    index.spans.data[start : start + _LOOKAHEAD]
-                )
+        for reader in self._rules.steering(cursor):
+            matches = reader.find(cursor.text[cursor.opened :], self._rules.passage(cursor, reader))
+            if len(matches) and matches[0, 1] - matches[0, 0] <= _FEW_PLACES:
+                text = reader.matcher.ahead(matches[0], _LOOKAHEAD)
+                return "quote", self._vocabulary.longest(text)
         return None
 
     def _copied(self, draft: list[int]) -> tuple[str, int | None] | None:

@@ -14,6 +14,9 @@ from cachetools import LRUCache
 from gadserve import limits
 from gadserve.constraint.masks import Mask, Masker
 from gadserve.constraint.vocabulary import Vocabulary
+from gadserve.index.format import Index
+from gadserve.index.matching import SpanMatcher
+from gadserve.index.store import compile_kernels, index_cache
 from gadserve.rollout.drafts import Habits
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest
 from gadserve.rollout.rollout import Rollout
@@ -58,6 +61,13 @@ class _Loaded:
         return min(size + _VALUE_BYTES * sum(map(len, self.values.values())), limits.CACHE_BYTES)
 
 
+class _Waiting(NamedTuple):
+    request: RolloutRequest
+    prompt: list[int]
+    loaded: _Loaded
+    matchers: dict[str, SpanMatcher]
+
+
 class Host:
     """No method raises for a fault in one rollout: that would stop the engine for everyone."""
 
@@ -66,11 +76,13 @@ class Host:
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
         self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
         vocabulary.warm()
+        compile_kernels(vocabulary.trie, vocabulary.characters)
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
+        self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
         self._pool: OrderedDict[bytes, int] = OrderedDict()
         self._uploads: list[tuple[int, bytes]] = []
-        self._waiting: dict[str, tuple[RolloutRequest, list[int], _Loaded]] = {}
+        self._waiting: dict[str, _Waiting] = {}
         self._ended: dict[str, End] = {}
         self._using: dict[str, str] = {}  # Each rollout's grammar.
         self.running: dict[str, Rollout] = {}
@@ -81,7 +93,11 @@ class Host:
     def __len__(self) -> int:
         return len(self.running) + len(self._waiting) + len(self._ended)
 
-    def add(self, key: str, request: RolloutRequest, prompt: list[int]) -> None:
+    def add(
+        self, key: str, request: RolloutRequest, prompt: list[int], indexes: Mapping[str, Index]
+    ) -> None:
+        """`indexes` are those of the request's that the engine may lack."""
+        matchers = self._matchers_of(request, indexes)
         loaded = self._grammars.get(request.settings.grammar)
         if loaded is None and request.program:
             loader = self._slow_loader if request.slow else self._loader
@@ -89,23 +105,24 @@ class Host:
             loaded = self._grammars[request.settings.grammar] = _Loaded(
                 loading, len(request.program)
             )
-        if loaded is None:
+        if loaded is None or matchers is None:
             self._ended[key] = End.MISSING
         else:
             self._using[key] = request.settings.grammar
-            self._waiting[key] = (request, prompt, loaded)
+            self._waiting[key] = _Waiting(request, prompt, loaded, matchers)
 
     def ready(self, key: str) -> bool:
         """Whether the request may be scheduled. Its grammar loads off the engine's step."""
-        if key in self._waiting and self._waiting[key][2].masker.done():
-            request, prompt, loaded = self._waiting.pop(key)
+        if key in self._waiting and self._waiting[key].loaded.masker.done():
+            request, prompt, loaded, matchers = self._waiting.pop(key)
             with self._contained(key):
                 values, habits = None, Habits()
                 if (scope := request.settings.learning.scope) is not None:
                     values = loaded.values.setdefault(scope, Values())
                     values.learn(request.lessons)
                     habits = self._habits.setdefault(scope, habits)
-                self.running[key] = Rollout(request, loaded.masker.result(), values, habits, prompt)
+                masker = loaded.masker.result()
+                self.running[key] = Rollout(request, masker, matchers, values, habits, prompt)
         return key not in self._waiting
 
     def remove(self, key: str) -> None:
@@ -139,6 +156,16 @@ class Host:
             with self._contained(key):
                 return self.running[key].absorb(count, results), self.running[key].report()
         return count, Report([], Ending(self._ended[key]))
+
+    def _matchers_of(
+        self, request: RolloutRequest, indexes: Mapping[str, Index]
+    ) -> dict[str, SpanMatcher] | None:
+        """Return None if an index is missing."""
+        keys = {spans.index for spans in request.settings.spans.values()}
+        found = {key: self._matchers[key] for key in keys if key in self._matchers}
+        for key in indexes.keys() - found.keys():
+            found[key] = self._matchers[key] = SpanMatcher(indexes[key])
+        return found if keys <= found.keys() else None
 
     def _pooled(self, mask: Mask) -> int:
         """Return the mask's place on the device. Only one that is not there yet is sent."""

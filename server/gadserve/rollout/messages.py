@@ -65,7 +65,7 @@ class End(IntEnum):
     STUCK = 3  # No token could follow.
     REFUSED = 4  # The tracker refuses the last token.
     PAUSED = 5  # The text could go on, but the draw is rejected.
-    MISSING = 6  # The engine lacks the grammar.
+    MISSING = 6  # The engine lacks the grammar or an index.
     FAILED = 7
     NOVEL = 8  # A segment was begun with values that do not hold for it. Its draw is void.
 

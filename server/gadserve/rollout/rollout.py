@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from gadserve.constraint.expr import Flag
 from gadserve.constraint.masks import Mask, Masker
 from gadserve.constraint.reader import Cursor
+from gadserve.index.matching import SpanMatcher
 from gadserve.rollout.drafts import Drafter, Guess, Habits
 from gadserve.rollout.endings import ending_after
 from gadserve.rollout.forks import Untaken, fork
@@ -32,12 +33,13 @@ class Rollout:
         self,
         request: RolloutRequest,
         masker: Masker,
+        matchers: Mapping[str, SpanMatcher],
         values: Values | None,
         habits: Habits,
         prompt: list[int],
     ) -> None:
         self.settings, self._start = settings, start = request.settings, request.start
-        self._walk = Walk(masker, settings, start.prefix)
+        self._walk = Walk(masker, matchers, settings, start.prefix)
         # Two streams: the token at each depth has its own number, however far drafts look ahead.
         self._random, self._uniforms = Random(start.seed), list[float]()
         self._test = RejectionTest(settings, start, Random(self._random.random()))

@@ -1,5 +1,6 @@
 """A rollout's place in the grammar: the masks there, and at the places that a draft leads to."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from gadserve import tuning
 from gadserve.constraint.expr import Flag
 from gadserve.constraint.masks import Mask, Masker, Matcher
 from gadserve.constraint.reader import Cursor, StringRules
+from gadserve.index.matching import SpanMatcher
 from gadserve.rollout.citations import Citations
 from gadserve.rollout.settings import Settings
 
@@ -26,14 +28,21 @@ class Place(NamedTuple):
 
 
 class Walk:
-    def __init__(self, masker: Masker, settings: Settings, prefix: list[int]) -> None:
+    def __init__(
+        self,
+        masker: Masker,
+        matchers: Mapping[str, SpanMatcher],
+        settings: Settings,
+        prefix: list[int],
+    ) -> None:
         self.masker, self.vocabulary, self._settings = masker, masker.vocabulary, settings
         self._segmentation = segmentation = settings.segmentation
-        self.rules = StringRules(masker.slots, settings.spans)
-        self._unchecked_rules = StringRules(masker.slots, {})
+        self.rules = StringRules(masker.slots, settings.spans, matchers)
+        self._unchecked_rules = StringRules(masker.slots)
         # Only a search that settles each field by itself would part an id from its quote.
         parts_ids = segmentation.by_field and segmentation.horizon != 0
-        self._citations = Citations(masker.slots, settings.spans if parts_ids else {}, self.rules)
+        cited = settings.spans if parts_ids else {}
+        self._citations = Citations(masker.slots, cited, matchers, self.rules)
         self._matcher = Matcher(masker.compiled)
         self.tokens, self.text = list(prefix), self.vocabulary.text(prefix)
         start = masker.start()
@@ -70,7 +79,7 @@ class Walk:
 
     def is_free(self, cursor: Cursor) -> bool:
         if steering := self.rules.steering(cursor):
-            return any(index.spans.quote for index in steering)
+            return any(reader.matcher.quotes for reader in steering)
         in_free_string = any(self.masker.slots[slot].free for slot in cursor.state.slots)
         return in_free_string or bool(cursor.state.flags & _OPEN)
 

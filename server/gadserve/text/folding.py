@@ -6,8 +6,8 @@ accents, and hyphens that break a word. So x² stays apart from x2.
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from gadserve.text.characters import BLANK, HYPHENS, INVISIBLE, LINE_END, WORD, 
 Offsets = NDArray[np.int32]
 
 BREAK = "\u00ad"  # In a folded text: a hyphen at a line's end, which the word may own or not.
+HIDDEN = "\u200b"  # In an index: where the source has characters that cannot be seen.
 _PLAIN = {
     **{ligature: unicodedata.normalize("NFKC", ligature) for ligature in "ﬀﬁﬂﬃﬄﬅﬆĲĳ…"},
     **dict.fromkeys("'‘’‚‛", "'"),
@@ -24,7 +25,7 @@ _PLAIN = {
     **dict.fromkeys("\u2010\u2011\u2212", "-"),
 }
 _TRANSLATION = str.maketrans(_PLAIN | dict.fromkeys("\u00ad\u200b\u2060\ufeff", ""))
-_WAYS_TO_WRITE = {BREAK: ("", "-", "- "), "'": ("'", "’", "‘"), '"': ('"', "“", "”")}
+_WAYS_TO_WRITE = {BREAK: ("", "-", "- "), HIDDEN: ("",), "'": ("’", "‘"), '"': ("“", "”")}
 _ACCENT = r"[\P{NFC_QC=Y}\P{ccc=0}]"
 # A site is a stretch of text that can be written in more than one way.
 _SITE = pattern(rf"""(
@@ -39,8 +40,8 @@ _ASCII_SITE = re.compile(
     r"""|(?<=\s)\s+|(?<![- ])))"""
 )
 _BROKEN = pattern(rf"[{HYPHENS}\u00ad] {LINE_END} (\d?)")
-_SYMBOL = pattern(r"(?s) (?<=\w) -\x20 (?=\w) | .")
-_HYPHEN_PATTERNS = {"-": f"[-{BREAK}]", "- ": f"(?:- ?|{BREAK})", BREAK: f"(?:- ?|{BREAK})?"}
+_LOOSE_HYPHEN = pattern(rf"( (?<=\w) -\x20 (?=\w) | {BREAK} )")
+_HYPHEN_READINGS = {"- ": ("- ", "-"), BREAK: _WAYS_TO_WRITE[BREAK]}
 
 
 def _plain(site: str) -> str:
@@ -50,10 +51,10 @@ def _plain(site: str) -> str:
     return " " if visible.isspace() else unicodedata.normalize("NFC", visible)
 
 
-def other_spellings(site: str) -> list[str]:
-    """Return what a quote may have in the place of a site."""
-    plain = _plain(site)
-    return [way for way in _WAYS_TO_WRITE.get(plain, (plain,)) if way != site]
+def spellings_of(site: str) -> list[tuple[str, str]]:
+    """Return a site's plain text with each other way in which a quote may write that."""
+    plain = _plain(site) or HIDDEN
+    return [(plain, way) for way in (site, *_WAYS_TO_WRITE.get(plain, ())) if way != plain]
 
 
 def _edges(pieces: list[str]) -> Offsets:
@@ -63,14 +64,16 @@ def _edges(pieces: list[str]) -> Offsets:
 
 
 class Folded:
-    """The original is cut into pieces, of which every second one is a site."""
+    """The original is cut into pieces, of which every second one is a site.
 
-    def __init__(self, original: str) -> None:
+    `hidden` stands for a site that folds to nothing.
+    """
+
+    def __init__(self, original: str, hidden: str = "") -> None:
         pieces = (_ASCII_SITE if original.isascii() else _SITE).split(original)
         self.sites: list[str] = pieces[1::2]
         self._edges = _edges(pieces)
-        self.site_starts, self.site_ends = self._edges[1:-1:2], self._edges[2:-1:2]
-        plain = {site: _plain(site) for site in set(self.sites)}
+        plain = {site: _plain(site) or hidden for site in set(self.sites)}
         pieces[1::2] = map(plain.__getitem__, self.sites)
         self._folded_edges = _edges(pieces)
         self.text = "".join(pieces)
@@ -91,7 +94,7 @@ class Folded:
         ends = self.starts + 1
         firsts, pasts = self._folded_edges[1:-1:2], self._folded_edges[2:-1:2]
         written = pasts > firsts
-        ends[pasts[written] - 1] = self.site_ends[written]
+        ends[pasts[written] - 1] = self._edges[2:-1:2][written]
         return ends
 
 
@@ -99,11 +102,7 @@ def fold(text: str) -> str:
     return Folded(text).text.strip()
 
 
-def finder(quote: str, breaks: bool) -> re.Pattern[str]:
-    """Return the pattern of a folded quote in a folded text, which may have `breaks`."""
-    symbols, parts = _SYMBOL.findall(quote), []
-    for symbol, following in pairwise([*symbols, BREAK]):
-        parts.append(_HYPHEN_PATTERNS.get(symbol) or re.escape(symbol))
-        if breaks and symbol not in _HYPHEN_PATTERNS and following not in _HYPHEN_PATTERNS:
-            parts.append(f"{BREAK}?")
-    return re.compile("".join(parts))
+def readings(quote: str) -> Iterator[tuple[str, ...]]:
+    """Yield the pieces of a quote, each as all that it may stand for in a folded text."""
+    for piece in _LOOSE_HYPHEN.split(fold(quote)):
+        yield _HYPHEN_READINGS.get(piece, (piece,))

@@ -15,6 +15,7 @@ from gadserve.answer.constraints import Constraints
 from gadserve.config import load_config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.errors import ApiError
+from gadserve.index.store import compile_kernels
 from gadserve.integration import hooks
 from gadserve.integration.api.exchange import this_exchange
 from gadserve.integration.api.generation.client import Client
@@ -110,6 +111,7 @@ class Plugin:
         vocabulary, config = load_vocabulary(engine.vllm_config), load_config(args.gad_config)
         constraints = Constraints(Sandbox(vocabulary))
         await constraints.sandbox.start()
+        compile_kernels(vocabulary.trie, vocabulary.characters)
         if not defaults.observe:
             await engine.collective_rpc("gadserve_install")
             custom_tools.install()

@@ -16,6 +16,7 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.request import Request, RequestStatus
 
+from gadserve.index.format import Index
 from gadserve.integration.hooks import around, require
 from gadserve.integration.scheduler.partial_blocks import PartialBlocks
 from gadserve.integration.tokens import load_vocabulary
@@ -85,13 +86,13 @@ class _Rollouts(_Base):  # type: ignore[misc]
     def add_request(self, request: Request) -> None:
         extra = request.sampling_params and request.sampling_params.extra_args
         if extra and KEY in extra:
-            ticket, encoded = extra[KEY]
+            ticket, encoded, indexes = extra[KEY]
             extra[KEY] = ticket  # The workers have no use for the rest.
             rollout = msgspec.msgpack.decode(encoded, type=RolloutRequest)
             tokens = request.prompt_token_ids or []
-            self._host.add(
-                request.request_id, rollout, tokens[: len(tokens) - len(rollout.start.prefix)]
-            )
+            prompt = tokens[: len(tokens) - len(rollout.start.prefix)]
+            sent = {key: Index(*parts) for key, parts in indexes.items()}
+            self._host.add(request.request_id, rollout, prompt, sent)
         super().add_request(request)
 
     def _handle_blocked_waiting_request(self, request: Request) -> bool:

@@ -153,8 +153,8 @@ class Client:
         reasoning = handover.parsing.reasoning or reasoning_of(
             engine, handover.request.original, tokens, ended, parser_kwargs
         )
-        built = compiled.constraint.built
-        rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built)
+        built, indexes = compiled.constraint.built, compiled.indexes
+        rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built, indexes)
         outputs = Outputs(rollouts, settings)
         model = EngineModel(
             rollouts,

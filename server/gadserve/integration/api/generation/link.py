@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +16,8 @@ from gadserve.constraint.markup import Markup
 from gadserve.constraint.spec import Built
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import Unavailable
+from gadserve.index.format import Index
+from gadserve.integration.api.generation.deliveries import Deliveries
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import KEY
 from gadserve.rollout.kinds import Start
@@ -38,8 +40,8 @@ class Link:
         self.vocabulary = vocabulary
         self.tickets = itertools.count()
         self.inboxes: dict[int, list[bytes]] = {}
-        # By engine and grammar: that it has been sent, and the lessons that wait for a rollout.
-        self.sent: LRUCache[tuple[int | None, str], bool] = LRUCache(4096)
+        self.deliveries = Deliveries()
+        # By engine, grammar and scope: the lessons that wait for a rollout.
         self.lessons: LRUCache[tuple[int | None, str, str | None], list[Lesson]] = LRUCache(256)
         parallel = engine.vllm_config.parallel_config
         local = parallel.local_engines_only
@@ -91,6 +93,7 @@ class EngineRollouts:
     request_id: str
     arguments: dict[str, Any]  # The rest of the call to `generate`.
     built: Built
+    indexes: Mapping[str, Index]
     first: First = field(default_factory=First)
     lead: Sequence[int] = ()
 
@@ -135,15 +138,14 @@ class EngineRollouts:
     async def run(
         self, settings: Settings, start: Start
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
-        link, known = self.link, (self._rank, settings.grammar)
-        lessons = link.lessons.pop((*known, settings.learning.scope), [])
-        for program in (
-            (self.built.program,) if known not in link.sent else (b"", self.built.program)
-        ):
-            link.sent[known] = True
-            async with aclosing(
-                self._run(RolloutRequest(settings, start, lessons, program, self.built.slow))
-            ) as reports:
+        link, rank, grammar = self.link, self._rank, settings.grammar
+        lessons = link.lessons.pop((rank, grammar, settings.learning.scope), [])
+        needed = {grammar, *(spans.index for spans in settings.spans.values())}
+        for carried in link.deliveries.attempts(rank, needed):
+            program = self.built.program if grammar in carried else b""
+            rollout = RolloutRequest(settings, start, lessons, program, self.built.slow)
+            indexes = {key: self.indexes[key] for key in carried - {grammar}}
+            async with aclosing(self._run(rollout, indexes)) as reports:
                 async for report, logprobs in reports:
                     if report.ending and report.ending.kind == End.MISSING:
                         break
@@ -155,7 +157,9 @@ class EngineRollouts:
     def _rank(self) -> int | None:
         return self.arguments.get("data_parallel_rank")
 
-    async def _run(self, rollout: RolloutRequest) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
+    async def _run(
+        self, rollout: RolloutRequest, indexes: Mapping[str, Index]
+    ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         ticket, settings, prefix = next(self.link.tickets), rollout.settings, rollout.start.prefix
         params = SamplingParams(
             temperature=0,
@@ -166,7 +170,7 @@ class EngineRollouts:
             output_kind=RequestOutputKind.DELTA if settings.live else RequestOutputKind.FINAL_ONLY,
             extra_args={
                 **(self.params.extra_args or {}),
-                KEY: (ticket, msgspec.msgpack.encode(rollout)),
+                KEY: (ticket, msgspec.msgpack.encode(rollout), indexes),
             },
             skip_clone=True,
             **{name: getattr(self.params, name) for name in _THEIRS},

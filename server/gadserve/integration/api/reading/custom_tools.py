@@ -11,7 +11,7 @@ from vllm.tool_parsers import utils
 from gadserve.answer.constraints import Constraint, Constraints, naming_tool
 from gadserve.checks.custom import explain
 from gadserve.constraint.json.grammars import KEYWORD, StringGrammar
-from gadserve.constraint.spec import Spec
+from gadserve.constraint.spec import Spec, Trial
 from gadserve.errors import InvalidConstraint
 from gadserve.integration.hooks import around, require
 from gadserve.request.parsed import ParsedRequest
@@ -58,7 +58,9 @@ async def compile_grammars(parsed: ParsedRequest, constraints: Constraints) -> N
 
 
 async def _fit(constraints: Constraints, compiled: Constraint, texts: list[bytes]) -> list[bool]:
-    return [fits for fits, _ in await constraints.sandbox.admits(compiled.built, {}, texts)]
+    return [
+        fits for fits, _ in await constraints.sandbox.admits(Trial(compiled.built.program, texts))
+    ]
 
 
 def _with_grammar(as_function: Callable[[Any], dict[str, Any]], tool: Any) -> dict[str, Any]:

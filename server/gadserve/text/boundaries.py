@@ -38,9 +38,9 @@ _JOINT = pattern(rf"""
   | \p{{Regional_Indicator}}{{2}}
 """)
 _JOINING = (  # What a joint starts with.
-    rf"{HYPHENS}{INVISIBLE}.,:/'’\u2044\u066b\u066c\u00a0\u2009\u202f+\u200d"
-    r"\p{No}\p{Regional_Indicator}"
+    rf"{HYPHENS}{INVISIBLE}'’\u200d\p{{No}}\p{{Regional_Indicator}}"
 )
+_JOINING_DIGITS = r".,:/\u2044\u066b\u066c\u00a0\u2009\u202f+"  # Or one of these, before a digit.
 
 
 def within_words(text: str) -> NDArray[np.bool_]:
@@ -50,7 +50,9 @@ def within_words(text: str) -> NDArray[np.bool_]:
     extends = among(_EXTENDING, codes[1:]) & ~blank[:-1] & (codes[:-1] != 0)
     within[1:-1] = (word[:-1] & word[1:]) | extends
     done = 0
-    for offset in np.flatnonzero(among(_JOINING, codes)).tolist():
+    may_join = among(_JOINING, codes)
+    may_join[:-1] |= among(_JOINING_DIGITS, codes[:-1]) & among(r"\d", codes[1:])
+    for offset in np.flatnonzero(may_join).tolist():
         if offset >= done and (joint := _JOINT.match(text, offset)):
             done = joint.end()
             holds_last = joint.lastgroup in ("link", "tail")
