@@ -3,7 +3,8 @@
 A value that is too high costs a rejection, and one that is too low hides its branch. So a value
 claims no more than its evidence shows:
 
-- Evidence is counted by context, so that one prompt sent many times counts once.
+- Evidence is counted by context, so that one prompt sent many times counts once. Two prompts
+  may share a context, so within one a value never falls.
 - A value is raised by its spread over the contexts, and the more if they are few.
 - A value fades unless it is confirmed, so that a branch which it hides is tried again. It lasts
   for as many lessons as came before it, so the first callers mislead no more than their number.
@@ -58,8 +59,7 @@ class _Evidence:
     def add(self, context: int, value: float, now: int) -> None:
         if value > self.mean + tuning.VALUE_SURPRISE * (1 + self.spread):
             self.found.clear()
-        before = self.found.get(context, value)  # It may be that of another, similar prompt.
-        remember(self.found, context, max(value, before + tuning.VALUE_FALL * (value - before)))
+        remember(self.found, context, max(value, self.found.get(context, value)))
         values, self.learned_at = self.found.values(), now
         self.mean = sum(values) / len(values)
         self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
