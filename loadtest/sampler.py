@@ -14,7 +14,7 @@ from statistics import median
 import numpy as np
 import torch
 from gadserve.sampler.core import Sampler
-from gadserve.sampler.rows import Row
+from gadserve.sampler.rows import Row, Upload
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SHARES = {"text": 0.98, "structure": 0.002}  # Of the vocabulary, that a mask allows.
@@ -39,7 +39,7 @@ def measure(batch: int, vocabulary: int, kind: str) -> tuple[float, float]:
     masks_PW = np.packbits(rng.random((8, vocabulary)) < SHARES[kind], 1, "little").view(np.int32)
     logits_BV = torch.randn(batch, vocabulary, device=DEVICE) * 3
     sampler = Sampler(len(masks_PW), vocabulary, DEVICE, fused=DEVICE.type == "cuda")
-    sampler.upload(enumerate(mask.tobytes() for mask in masks_PW))
+    sampler.upload([Upload(place, mask.tobytes()) for place, mask in enumerate(masks_PW)])
     rows = [Row(index % len(masks_PW), 0.7, rng.random()) for index in range(batch)]
     host_BW = torch.from_numpy(masks_PW[[row.mask for row in rows]])
     host_BW = host_BW.pin_memory() if DEVICE.type == "cuda" else host_BW

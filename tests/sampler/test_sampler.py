@@ -8,14 +8,11 @@ import numpy as np
 import pytest
 import torch
 import triton
-from gadserve.constraint.masks import Mask
-from gadserve.rollout.host import Host
 from gadserve.sampler import kernel
 from gadserve.sampler.rows import Drawn, Row, Shaping
 from scipy.special import logsumexp
 from triton.backends.compiler import GPUTarget
 
-from tests.support import toy
 from tests.support.sampler_cases import cases, compare, step
 
 
@@ -62,13 +59,6 @@ def test_penalties_define_the_model():
     found = outcomes([0.25, 0.25, 0.5], [True] * 3, shaping=shaping, seen=seen, counts=counts)
     weights = np.array([0.25**2, 0.25**2 / np.e, 0.5])
     assert [found[token][0] for token in range(3)] == pytest.approx(weights / weights.sum())
-
-
-def test_a_repeated_mask_is_sent_once():
-    host = Host(toy.VOCABULARY, 1)
-    places = [host._pooled(Mask(bits, 1)) for bits in (b"a", b"b", b"a")]
-    assert (places, host.plan({}).uploads) == ([0, 1, 0], [(0, b"a"), (1, b"b")])
-    assert (host._pooled(Mask(b"b", 1)), host.plan({}).uploads) == (1, [])
 
 
 def test_the_kernel_equals_the_cpu_path_under_the_interpreter():

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from gadserve.sampler.core import Sampler, unpack
-from gadserve.sampler.rows import WIDTH, Row, Shaping
+from gadserve.sampler.rows import WIDTH, Row, Shaping, Upload
 
 VOCABULARY = 9001
 
@@ -33,7 +33,7 @@ def step(logits, masks, rows, fused=False, device="cpu"):
     sampler = Sampler(len(masks), logits.shape[1], torch.device(device), fused)
     words = -(-logits.shape[1] // 32) * 4
     packed = (np.packbits(mask, bitorder="little").tobytes().ljust(words, b"\0") for mask in masks)
-    sampler.upload(enumerate(packed))
+    sampler.upload([Upload(*each) for each in enumerate(packed)])
     result = sampler.step(logits.to(device), range(len(rows)), rows).cpu()
     return np.array([drawn[:WIDTH] for drawn in unpack(result, rows)])
 

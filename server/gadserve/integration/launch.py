@@ -91,6 +91,14 @@ def allow_our_plugin() -> None:
     os.environ["VLLM_PLUGINS"] = f"{listed},{Plugin.name}".lstrip(",")
 
 
+def plug_in(args: Namespace) -> None:
+    """Name our scheduler and worker extension, which extend the operator's own."""
+    os.environ[OWN_SCHEDULER] = args.scheduler_cls or ""
+    os.environ[OWN_EXTENSION] = args.worker_extension_cls or ""
+    args.scheduler_cls = "gadserve.integration.scheduler.rollouts.Scheduler"
+    args.worker_extension_cls = "gadserve.integration.worker.extension.Extension"
+
+
 def serve(argv: list[str]) -> None:
     try:
         hooks.require_release()
@@ -113,10 +121,7 @@ def serve(argv: list[str]) -> None:
             os.environ.setdefault(name, value)
     custom.installed()  # A broken entry point should stop the start, not a request.
     if not args.gad_observe:
-        os.environ[OWN_SCHEDULER] = args.scheduler_cls or ""
-        os.environ[OWN_EXTENSION] = args.worker_extension_cls or ""
-        args.scheduler_cls = "gadserve.integration.scheduler.rollouts.Scheduler"
-        args.worker_extension_cls = "gadserve.integration.worker.extension.Extension"
+        plug_in(args)
     configure_logging_from_args(args)
     command = ServeSubcommand()
     command.validate(args)

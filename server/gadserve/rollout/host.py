@@ -21,7 +21,7 @@ from gadserve.rollout.drafts import Habits
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest
 from gadserve.rollout.rollout import Rollout
 from gadserve.rollout.values import Values
-from gadserve.sampler.rows import Drawn, Row
+from gadserve.sampler.rows import Drawn, Row, Upload
 
 logger = logging.getLogger("vllm.gadserve")
 
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 class Plan(NamedTuple):
     entries: dict[str, Entry]
-    uploads: list[tuple[int, bytes]]
+    uploads: list[Upload]
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Host:
         self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
         self._pool: OrderedDict[bytes, int] = OrderedDict()
-        self._uploads: list[tuple[int, bytes]] = []
+        self._uploads: list[Upload] = []
         self._waiting: dict[str, _Waiting] = {}
         self._ended: dict[str, End] = {}
         self._using: dict[str, str] = {}  # Each rollout's grammar.
@@ -174,7 +174,7 @@ class Host:
         else:
             full = len(self._pool) == self._capacity
             self._pool[mask.bits] = self._pool.popitem(last=False)[1] if full else len(self._pool)
-            self._uploads.append((self._pool[mask.bits], mask.bits))
+            self._uploads.append(Upload(self._pool[mask.bits], mask.bits))
         return self._pool[mask.bits]
 
     @contextmanager

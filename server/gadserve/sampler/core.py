@@ -1,15 +1,17 @@
-"""The batched step, and the pool of masks that it reads."""
+"""The batched step."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gadserve.sampler import cpu
-from gadserve.sampler.rows import WIDTH, Drawn, Row
-from gadserve.sampler.shaping import shape, to_device
+from gadserve.sampler.pool import Pool
+from gadserve.sampler.rows import WIDTH, Drawn, Row, Upload
+from gadserve.sampler.shaping import shape
+from gadserve.sampler.transfer import to_device
 
 
 class Sampler:
@@ -17,26 +19,16 @@ class Sampler:
 
     def __init__(self, capacity: int, vocabulary: int, device: torch.device, fused: bool) -> None:
         self._vocabulary, self._fused = vocabulary, fused
-        self._pool_PW = torch.empty(
-            (capacity, -(-vocabulary // 32)), dtype=torch.int32, device=device
-        )
-        self._forms: dict[int, cpu.MaskForm] = {}
+        self._pool = Pool(capacity, vocabulary, device, fused)
 
-    def upload(self, masks: Iterable[tuple[int, bytes]]) -> None:
-        """Put masks that the pool lacks into their places."""
-        if not (new := dict(masks)):
-            return
-        rows = np.frombuffer(b"".join(new.values()), np.int32).reshape(len(new), -1)
-        device = self._pool_PW.device
-        self._pool_PW[to_device(np.array(list(new)), device)] = to_device(rows, device)
-        if not self._fused:
-            self._forms |= {i: cpu.mask_form(bits, self._vocabulary) for i, bits in new.items()}
+    def upload(self, uploads: Sequence[Upload]) -> None:
+        self._pool.upload(uploads)
 
     def step(self, logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row]) -> Tensor:
         """Draw for each row from its source in B. `unpack` reads the result. No host sync."""
         logits_BV = logits_BV[:, : self._vocabulary]
         if any(row.shaping for row in rows):
-            logits_BV = shape(logits_BV, sources, rows, self._pool_PW)
+            logits_BV = shape(logits_BV, sources, rows, self._pool.bits_PW)
             sources = range(len(rows))
         drawn_N = self._draw(logits_BV, sources, rows).view(-1)
         if not (peeks := b"".join(row.peek for row in rows)):
@@ -51,10 +43,10 @@ class Sampler:
         if self._fused:
             from gadserve.sampler import kernel
 
-            return kernel.step(logits_BV, sources, rows, self._pool_PW)
+            return kernel.step(logits_BV, sources, rows, self._pool.bits_PW)
         with np.errstate(all="ignore"):
             drawn = [
-                cpu.draw(logits_BV[source].float().numpy(), row, self._forms[row.mask])[:WIDTH]
+                cpu.draw(logits_BV[source].float().numpy(), row, self._pool.forms[row.mask])[:WIDTH]
                 for source, row in zip(sources, rows, strict=True)
             ]
         return torch.from_numpy(np.array(drawn, np.float32))

@@ -7,14 +7,14 @@ inverse CDF, then a token within it. So a row needs one random number, not one a
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from gadserve.sampler.packing import pack
 from gadserve.sampler.rows import WIDTH, Row
-from gadserve.sampler.shaping import to_device
+from gadserve.sampler.transfer import to_device
 
 BLOCK = 4096
 
@@ -163,22 +163,8 @@ def _finish(
 
 def step(logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row], pool_PW: Tensor) -> Tensor:
     count, vocabulary = len(rows), logits_BV.shape[1]
-    ends = np.cumsum([0, *(len(row.tokens) // 4 for row in rows)])
-    ints = np.column_stack([sources, [row.mask for row in rows], ends[:-1], ends[1:]])
-    floats = [
-        (1 / row.temperature, row.uniform, row.default) if row.temperature else (1, -1, row.default)
-        for row in rows
-    ]
-    parts = [
-        ints.astype(np.int32).tobytes(),
-        np.array(floats, np.float32).tobytes(),
-        b"".join(row.tokens for row in rows) or bytes(4),
-        b"".join(row.values for row in rows) or bytes(4),
-    ]
-    # One copy carries all four. Each starts on 16 bytes, or Triton would compile for each offset.
-    parts = [part.ljust(-(-len(part) // 16) * 16, b"\0") for part in parts]
-    packed = to_device(np.frombuffer(b"".join(parts), np.int32), logits_BV.device)
-    ints_R4, floats_R3, tokens_N, values_N = packed.split([len(part) // 4 for part in parts])
+    words, sizes = pack(sources, rows)
+    ints_R4, floats_R3, tokens_N, values_N = to_device(words, logits_BV.device).split(sizes)
     inputs = [logits_BV, logits_BV.stride(0), pool_PW, pool_PW.stride(0), ints_R4]
     inputs += [floats_R3.view(torch.float32), tokens_N, values_N.view(torch.float32)]
     blocks = triton.cdiv(vocabulary, BLOCK)

@@ -22,6 +22,14 @@ class Shaping(NamedTuple):
         return self.repetition != 1 or self.presence != 0 or self.frequency != 0
 
 
+class Upload(NamedTuple):
+    """A mask for its place in the pool, in either form."""
+
+    place: int
+    bits: bytes = b""  # One a token, as XGrammar packs them.
+    tokens: bytes = b""  # int32: the allowed tokens, in order.
+
+
 class Row(NamedTuple):
     """One draw: a token in proportion to `p * exp(value)` among those that the mask allows."""
 
@@ -32,9 +40,10 @@ class Row(NamedTuple):
     tokens: bytes = b""  # int32
     values: bytes = b""  # float32. Minus infinity bans a token.
     shaping: Shaping | None = None
-    seen: bytes = b""  # int32: the tokens of prompt and answer, for penalties.
-    counts: bytes = b""  # int32: how often the answer holds each of them.
+    seen: bytes = b""  # int32: the distinct tokens of the answer, for penalties.
+    counts: bytes = b""  # int32: how often it holds each of them.
     peek: bytes = b""  # int32: tokens whose logits are wanted back.
+    prompt: int = -1  # For `repetition`: the place in the pool of the prompt's tokens, as a mask.
 
 
 class Drawn(NamedTuple):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gadserve.sampler.rows import Row, Shaping
-
-
-def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
-    """Copy through pinned memory, so that the host does not wait for the device."""
-    host = torch.from_numpy(array.copy())
-    return host if device.type == "cpu" else host.pin_memory().to(device, non_blocking=True)
+from gadserve.sampler.transfer import to_device
 
 
 def shape(

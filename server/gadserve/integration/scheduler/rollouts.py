@@ -27,7 +27,7 @@ from gadserve.rollout.messages import RolloutRequest
 from gadserve.sampler.rows import Drawn
 
 # How many more tokens cost as much as a step's own overhead.
-_STEP_IN_TOKENS = 16 if current_platform.is_cpu() else 128
+_STEP_IN_TOKENS = {"cpu": 16}
 _LEAST_CHANCE = 0.15
 _Base: Any = stock.Scheduler if TYPE_CHECKING else object
 
@@ -76,7 +76,10 @@ class _Rollouts(_Base):  # type: ignore[misc]
         self._reports: dict[str, tuple[int, bytes]] = {}
         self._partial_blocks = None
         # A GPU's step has tokens to spare, and its host has no time to.
-        cache, local = self.kv_cache_manager, current_platform.is_cpu() and not self.connector
+        cache, local = (
+            self.kv_cache_manager,
+            vllm_config.device_config.device_type == "cpu" and not self.connector,
+        )
         if local and self._drafting and PartialBlocks.fit(cache):
             require("cache manager", cache)
             require("block pool", cache.block_pool)
@@ -119,7 +122,14 @@ class _Rollouts(_Base):  # type: ignore[misc]
         ours = {r.request_id: r for r in self.running if r.request_id in self._host}
         decoding = [key for key, r in ours.items() if self._drafting and not r.is_prefill_chunk]
         load = len(self.running)
-        drafts = self._host.drafts(decoding, max(_LEAST_CHANCE, load / (load + _STEP_IN_TOKENS)))
+        drafts = self._host.drafts(
+            decoding,
+            max(
+                _LEAST_CHANCE,
+                load
+                / (load + _STEP_IN_TOKENS.get(self.vllm_config.device_config.device_type, 128)),
+            ),
+        )
         for key, request in ours.items():
             request.spec_token_ids = drafts.get(key, [])
         return super().schedule(*args, **kwargs)

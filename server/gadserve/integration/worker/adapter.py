@@ -14,7 +14,7 @@ from gadserve.integration.wire import Sampling
 from gadserve.rollout.host import Entry, pool_size
 from gadserve.sampler.core import Sampler, tokens_of, unpack
 from gadserve.sampler.rows import Row
-from gadserve.sampler.shaping import to_device
+from gadserve.sampler.transfer import to_device
 
 _CERTAIN = 1e9  # Rollouts are greedy to vLLM, so this logit makes it take our token.
 _Results = list[tuple[dict[str, slice], list[Row], Tensor]]
@@ -25,7 +25,7 @@ class Adapter:
         config, self.device = runner.vllm_config, runner.device
         fused = self.device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
         capacity = pool_size(config.scheduler_config.max_num_seqs)
-        self._sampler = Sampler(capacity, config.model_config.get_vocab_size(), self.device, fused)
+        self.sampler = Sampler(capacity, config.model_config.get_vocab_size(), self.device, fused)
         self.runner = runner
         self.entries: dict[str, Entry] = {}
         self._results: _Results = []
@@ -50,7 +50,7 @@ class Adapter:
             self._draws[key] = list({o: first + i for i, o in enumerate(entry.offsets)}.values())
         if not rows:
             return
-        result_N = self._sampler.step(logits_BV, flat, rows)
+        result_N = self.sampler.step(logits_BV, flat, rows)
         self._tokens_R = tokens_of(result_N, len(rows))
         self._results.append((spans, rows, result_N.to("cpu", non_blocking=True)))
         forced = [
@@ -85,7 +85,7 @@ class Adapter:
         if not isinstance(given, Sampling):
             return sample_tokens(given)
         with torch.inference_mode():
-            self._sampler.upload(given.plan.uploads)
+            self.sampler.upload(given.plan.uploads)
         self.entries, self._results = given.plan.entries, []
         try:
             output = sample_tokens(given.theirs)

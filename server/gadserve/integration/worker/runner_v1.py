@@ -11,7 +11,7 @@ from vllm.v1.sample.logits_processor import LogitsProcessor
 
 from gadserve.integration.hooks import around, require
 from gadserve.integration.worker.adapter import Adapter
-from gadserve.sampler.shaping import to_device
+from gadserve.sampler.transfer import to_device
 
 
 class V1Adapter(Adapter, LogitsProcessor):

@@ -13,7 +13,7 @@ from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import KEY
 from gadserve.integration.worker.adapter import Adapter
 from gadserve.rollout.host import LONGEST_DRAFT
-from gadserve.sampler.shaping import to_device
+from gadserve.sampler.transfer import to_device
 
 
 class V2Adapter(Adapter, LogitsProcessor):

@@ -1,0 +1,1 @@
+"""Throughput at a GPU's pace: vLLM's real engine core over a simulated device."""
