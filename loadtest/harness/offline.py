@@ -24,9 +24,10 @@ from gadserve.index.format import Index
 from gadserve.languages import resolve
 from gadserve.request.options import Defaults, Options
 from gadserve.request.parsed import ParsedRequest, Tools
-from gadserve.rollout.host import Host, pool_size
+from gadserve.rollout.host import Host
 from gadserve.rollout.kinds import Start
 from gadserve.rollout.messages import Lesson, Report, RolloutRequest
+from gadserve.rollout.plan import pool_size
 from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.sampler.core import Sampler, unpack
 from gadserve.search.tree import Node
@@ -103,8 +104,9 @@ class Engine:
     def _step(
         self, key: str, model: Logits, tokens: tuple[int, ...]
     ) -> tuple[tuple[int, ...], Report | None]:
-        plan = self.host.plan(self.host.drafts([key], 0.15))
-        draft, offsets, rows = plan.entries[key]
+        drafts = self.host.running[key].drafts and self.host.draft(key, 0.15)
+        plan = self.host.plan({key: len(drafts.tokens) if drafts else 0})
+        (draft,), offsets, rows = plan.drafts, plan.offsets, plan.rows
         prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
         self.sampler.upload(plan.uploads)
         logits = torch.from_numpy(np.stack([model(prefix) for prefix in prefixes]))

@@ -42,7 +42,7 @@ class Cell:
         self._turns = itertools.count()
         self._prompts: dict[str, tuple[Recording, int]] = {}
         self._seconds: list[float] = []
-        self._valid = self._answers = 0
+        self._valid = self._tokens = 0
         self._before = Counter[str]()
 
     async def measure(self) -> Figures:
@@ -68,7 +68,7 @@ class Cell:
             spent["host"] / spent["tokens"],
             spent["own"] / spent["tokens"],
             spent["idle"] / spent["seconds"],
-            spent["tokens"] / spent["answers"],
+            self._tokens / len(self._cohort),
         )
 
     async def _timed_client(self) -> None:
@@ -77,10 +77,10 @@ class Cell:
             if turn == self._cohort.start:
                 self._before = self._totals()
             began, (request, recording) = api.now, self.cases[turn % len(self.cases)]
-            text = await self._ask(request, recording)
-            self._answers += 1
+            text, tokens = await self._ask(request, recording)
             if turn in self._cohort:
                 self._seconds.append(api.now - began)
+                self._tokens += tokens
                 with api.running(False):
                     self._valid += text is not None and request.is_valid(text)
 
@@ -88,10 +88,11 @@ class Cell:
         for request, recording in itertools.cycle(self.beside):
             await self._ask(request, recording)
 
-    async def _ask(self, request: Request, recording: Recording) -> str | None:
+    async def _ask(self, request: Request, recording: Recording) -> tuple[str | None, int]:
         number = next(_numbers)
         self._prompts[str(number)] = recording, len(request.prompt(number))
-        return await self.frontend.answer(request, str(number), number)
+        text = await self.frontend.answer(request, str(number), number)
+        return text, self.frontend.tokens_by_answer.pop(str(number), 0)
 
     def _totals(self) -> Counter[str]:
         device = self.core.device
@@ -101,6 +102,5 @@ class Cell:
             "own": self.core.own_seconds(),
             "idle": device.idle_seconds(),
             "tokens": self.frontend.tokens,
-            "answers": self._answers,
         }
         return Counter(totals)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from vllm.config import VllmConfig
 from vllm.engine.arg_utils import EngineArgs
+from vllm.envs import disable_envs_cache
 from vllm.v1.core.single_type_kv_cache_manager import register_all_kvcache_specs
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheGroupSpec
@@ -21,6 +22,7 @@ _BLOCK_SIZE, _BLOCKS = 16, 28_000  # What an H100 has left for an 8B model.
 
 def gpu_config(ours: bool) -> VllmConfig:
     """Only the model's tokenizer and its configuration are read."""
+    disable_envs_cache()
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # The CPU build would refuse it.
     scheduler = "gadserve.integration.scheduler.rollouts.Scheduler" if ours else None
     config = EngineArgs(
@@ -52,7 +54,7 @@ class SimulatedCore(EngineCore):
         if ours:
             self.compilers = Compilers(clock, lambda program, _: program)
             scheduler._host._loader = scheduler._host._slow_loader = self.compilers
-            # COSTS
+            scheduler._drafting.costs.clock = lambda: clock.now
             self.device.runner.install()
         else:
             self.compilers = Compilers(clock, _grammar_of)

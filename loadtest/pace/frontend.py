@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import itertools
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import SimpleNamespace
@@ -74,6 +75,7 @@ class Frontend:
         self.output_processor = SimpleNamespace(process_outputs=lambda outputs: None)
         self.sandbox: RememberingSandbox | None = None
         self.tokens = 0  # That the engine has generated.
+        self.tokens_by_answer: Counter[str] = Counter()
         self._arrivals: list[tuple[float, int, Any]] = []
         self._numbers = itertools.count()
         self._queues: dict[str, asyncio.Queue[EngineCoreOutput]] = {}
@@ -162,6 +164,7 @@ class Frontend:
 
     async def deliver(self, output: EngineCoreOutput, moment: float) -> None:
         self.tokens += len(output.new_token_ids)
+        self.tokens_by_answer[output.request_id.partition("-")[0]] += len(output.new_token_ids)
         has_news = output.finished or output.kv_transfer_params
         self.output_processor.process_outputs([output])
         if (queue := self._queues.get(output.request_id)) is not None:

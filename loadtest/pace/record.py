@@ -6,6 +6,7 @@ python -m loadtest.pace.record --loads sql
 import asyncio
 import os
 from collections.abc import AsyncGenerator
+from copy import copy
 from typing import Any
 
 from gadserve.integration import launch
@@ -43,6 +44,7 @@ class Recorder(Frontend):
     ) -> AsyncGenerator[Any]:
         request, recorded = self._case(name)
         if params.extra_args:  # A rollout.
+            params = copy(params)
             params.logprobs = _LIKELIEST
             prefix = prompt["prompt_token_ids"][len(request.prompt(None)) :]
             self._tips[name] = recorded.root.add(prefix)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from gadserve.integration.tokens import load_vocabulary
-from gadserve.rollout.host import pool_size
+from gadserve.rollout.plan import pool_size
 from gadserve.sampler.core import Sampler
 from gadserve.sampler.packing import pack
 from gadserve.sampler.rows import Row, Upload

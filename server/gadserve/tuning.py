@@ -43,6 +43,8 @@ VALUE_MARGIN = 0.1
 VALUE_SPREADS = 0.4
 # The spread of this few contexts says little, so a value is no lower than the highest of them.
 FEW_CONTEXTS = 8
+# Two prompts may even share a fingerprint, so a value falls by only this share of the gap.
+VALUE_FALL = 0.25
 # A finding this many spreads above the mean, and as many nats more, refutes the earlier ones.
 VALUE_SURPRISE = 3.0
 # In lessons that pass a value by. The longest bounds the harm that a caller can do, and the cost

@@ -177,7 +177,7 @@ def test_masks_agree_with_the_tracker_and_every_closing_is_shortest(schema, seed
     )
     for _ in range(12):
         state = cursor.state
-        allowed = np.flatnonzero(VOCABULARY.unpack(compiled.mask(state, matcher, tokens, []).bits))
+        allowed = np.flatnonzero(compiled.mask(state, matcher, tokens, []).unpacked(VOCABULARY))
         expected = [t for t in range(END - 1) if state.after(TOKENS[t])]
         assert [t for t in allowed if t < 128 or t > 255] == [
             t for t in expected if t < 128 or t > 255

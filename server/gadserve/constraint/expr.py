@@ -134,6 +134,10 @@ class Slot(Struct, frozen=True):
     sites: tuple[str, ...] = ()  # The schemas whose `quote` or `in` may steer it.
     key: bool = False  # An undeclared key, which must not repeat.
 
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.sites or self.min_length or self.max_length is not None or self.key)
+
 
 class Grammar(Struct):
     rules: dict[str, Expr]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from functools import cached_property
 from itertools import takewhile
 from operator import eq
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,33 +13,29 @@ import xgrammar as xgr
 
 from gadserve.constraint.expr import BLANKS, Flag
 from gadserve.constraint.markup import Markup
+from gadserve.constraint.mask import Mask
 from gadserve.constraint.reader import Cursor, StringRules
+from gadserve.constraint.ruling import Ruling
 from gadserve.constraint.spec import Program
 from gadserve.constraint.tracker import State, Tracker
-from gadserve.constraint.vocabulary import Bools, Vocabulary
+from gadserve.constraint.vocabulary import Vocabulary
 
-_FEW = 512
 _TRACKER_OBJECT_BYTES = 500
 _DECODED_BYTES_A_BYTE = 8
 _MOST_REMEMBERED_BYTES = 64 << 20
-
-
-class Mask(NamedTuple):
-    bits: bytes  # One a token, as XGrammar packs them.
-    size: int
-    few: bytes = b""  # int32: the allowed tokens, if they are few.
-
-    def allows(self, token: int) -> bool:
-        return bool(self.bits[token >> 3] >> (token & 7) & 1)
 
 
 class Matcher:
     """XGrammar's matcher for one rollout. It catches up only when a mask is not remembered."""
 
     def __init__(self, compiled: xgr.CompiledGrammar) -> None:
-        self._matcher = xgr.GrammarMatcher(compiled)
+        self._compiled = compiled
         self._guessed: list[int] = []
         self._settled = 0
+
+    @cached_property
+    def _matcher(self) -> xgr.GrammarMatcher:
+        return xgr.GrammarMatcher(self._compiled)
 
     def seek(self, settled: list[int], guessed: list[int]) -> xgr.GrammarMatcher:
         """`settled` only ever grows; `guessed` tokens may be taken back."""
@@ -65,22 +61,24 @@ class Masker:
             Markup(vocabulary, program.special),
             program.special_prose,
         )
-        self._banned = list(vocabulary.special.difference(program.special))
-        self._bitmask = np.zeros((1, -(-vocabulary.size // 32)), np.int32)
+        self._usable = vocabulary.usable(program.special)
+        self._bitmask = np.zeros((1, len(self._usable)), np.int32)
+        self._has_rules = any(slot.has_rules for slot in self.slots)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes
         self._forget()
 
     def _forget(self) -> None:
         self._tracker = Tracker(self.grammar) if self.grammar else None
         self._masks: dict[State, Mask] = {}
-        self._distinct: dict[bytes, Mask] = {}
-        self._quoted: dict[State, tuple[list[int], list[int]]] = {}
+        self._distinct: dict[bytes, Mask] = {}  # By the bits that XGrammar gave, or their own.
+        self._rulings: dict[State, Ruling] = {}
         self._closings: dict[State, list[int] | None] = {}
         self._one_text: dict[bytes, bool] = {}
+        self._mask_bytes = 0
 
     def memory(self) -> int:
         tracked = len(self._tracker) * _TRACKER_OBJECT_BYTES if self._tracker else 0
-        return self._fixed_bytes + tracked + len(self._distinct) * self._bitmask.nbytes
+        return self._fixed_bytes + tracked + self._mask_bytes
 
     def start(self) -> Cursor | None:
         if self.memory() > self._fixed_bytes + _MOST_REMEMBERED_BYTES:
@@ -106,82 +104,69 @@ class Masker:
         if state is not None and (known := self._masks.get(state)):
             return known
         matcher.seek(settled, guessed).fill_next_token_bitmask(self._bitmask)
-        allowed = self.vocabulary.unpack(self._bitmask.tobytes())
+        words = self._bitmask[0].view(np.uint32)
         if not (self._special_prose and state and state.flags & Flag.PROSE):
-            allowed[self._banned] = False
+            words &= self._usable
         if state is None:
-            return self.of(allowed)
+            bits = words.tobytes()
+            return self._distinct.get(bits) or self._keep(
+                bits, Mask.of_words(words, self.vocabulary)
+            )
+        mask = Mask.of_words(words, self.vocabulary)
         if self._loose and not state.flags & Flag.PROSE:
-            self._narrow(allowed, state)
-        mask = self.of(allowed)
-        mask = self._masks[state] = self._distinct.setdefault(mask.bits, mask)
+            mask = self._narrowed(mask, state)
+        mask = self._masks[state] = self._distinct.get(mask.key) or self._keep(mask.key, mask)
         return mask
-
-    def of(self, allowed: Bools) -> Mask:
-        size = int(np.count_nonzero(allowed))
-        few = np.flatnonzero(allowed).astype(np.int32).tobytes() if size <= _FEW else b""
-        return Mask(self.vocabulary.pack(allowed), size, few)
 
     def is_one_text(self, mask: Mask) -> bool:
         """Whether the allowed tokens all write the same, but for its white space and its length."""
         if mask.few not in self._one_text:
-            tokens = np.frombuffer(mask.few, np.int32).tolist()
+            tokens = mask.tokens(self.vocabulary) if mask.few else []
             texts = [b"".join(self.vocabulary.tokens[token].split()) for token in tokens]
             longest = max(texts, key=len, default=b"")
             self._one_text[mask.few] = bool(texts) and all(map(longest.startswith, texts))
         return self._one_text[mask.few]
 
+    def ruling_key(self, mask: Mask, cursor: Cursor, rules: StringRules) -> tuple[int, ...] | None:
+        """Return what the ruled mask depends on beside the position, or None for the whole text."""
+        return (
+            rules.key(cursor, self._ruling(mask, cursor.state).entered) if self._has_rules else ()
+        )
+
     def ruled(self, mask: Mask, cursor: Cursor, rules: StringRules) -> Mask:
         """Narrow a position's mask by the rules on the string being written or about to be."""
-        quoted, entering = self._quoted_tokens(mask, cursor.state)
-        vocabulary, tokens = self.vocabulary, self.vocabulary.tokens
-        if not rules.binding(cursor):
-            if not (refused := [t for t in entering if not rules.allows(cursor, tokens[t])]):
-                return mask
-            allowed = vocabulary.unpack(mask.bits)
-            allowed[refused] = False
-            return self.of(allowed)
-        going_on = rules.continuations(cursor, vocabulary)
-        allowed = vocabulary.unpack(mask.bits) & going_on & ~vocabulary.has_quote
-        # Most of the other tokens fail at once, or with the string's end, which is judged once.
-        closes, leads = rules.allows(cursor, b'"'), vocabulary.before_quote
-        for token in quoted:
-            data, lead = tokens[token], leads[token]
-            if closes if data.startswith(b'"') else lead is None or going_on[lead]:
-                allowed[token] = rules.allows(cursor, data)
-        return self.of(allowed)
+        if not self._has_rules:
+            return mask
+        ruling = self._ruling(mask, cursor.state)
+        before = ruling.memory
+        ruled = ruling.mask(cursor, rules)
+        self._mask_bytes += ruling.memory - before
+        return ruled
 
-    def _narrow(self, allowed: Bools, state: State) -> None:
-        vocabulary, firsts = self.vocabulary, np.zeros(256, np.bool_)
-        firsts[list(state.next_bytes())] = True
-        if firsts[ord(" ")] and any(self.slots[slot].free for slot in state.slots):
-            undecided = np.flatnonzero(allowed & vocabulary.has_syntax)  # Plain text is all right.
-        else:
-            undecided = np.flatnonzero(allowed)
-        allowed[undecided] = False
-        undecided = undecided[firsts[vocabulary.first_byte[undecided]]]
-        in_order = undecided[np.argsort(vocabulary.rank[undecided])].tolist()
-        allowed[_followed(state, in_order, vocabulary.tokens)] = True
-        allowed[list(vocabulary.stops)] = state.distance == 0
+    def _ruling(self, mask: Mask, state: State) -> Ruling:
+        if state not in self._rulings:
+            self._rulings[state] = Ruling(mask, state, self.slots, self.vocabulary)
+            self._mask_bytes += self._rulings[state].memory
+        return self._rulings[state]
 
-    def _quoted_tokens(self, mask: Mask, state: State) -> tuple[list[int], list[int]]:
-        """Return the allowed tokens with a quotation mark, and those that write a ruled string."""
-        if state not in self._quoted:
-            vocabulary = self.vocabulary
-            quoted = np.flatnonzero(vocabulary.unpack(mask.bits) & vocabulary.has_quote).tolist()
-            entering = [t for t in quoted if self._enters(state, vocabulary.tokens[t])]
-            self._quoted[state] = (quoted, entering)
-        return self._quoted[state]
+    def _keep(self, key: bytes, mask: Mask) -> Mask:
+        self._distinct[key] = mask
+        self._mask_bytes += len(key) + mask.memory()
+        return mask
 
-    def _enters(self, state: State, data: bytes) -> bool:
-        left = not state.slots
-        for byte in data[:-1]:
-            state = state.step(byte) or state
-            left |= not state.slots
-            slots = [self.slots[slot] for slot in state.slots]
-            if left and any(s.sites or s.min_length or s.max_length is not None for s in slots):
-                return True
-        return False
+    def _narrowed(self, mask: Mask, state: State) -> Mask:
+        vocabulary, firsts = self.vocabulary, state.next_bytes()
+        stops = list(vocabulary.stops) if state.distance == 0 else []
+        if ord(" ") in firsts and any(self.slots[slot].free for slot in state.slots):
+            allowed = mask.unpacked(vocabulary)  # Plain text is all right.
+            undecided = vocabulary.with_syntax[allowed[vocabulary.with_syntax]].tolist()
+            allowed[[*undecided, *vocabulary.stops]] = False
+            allowed[_followed(state, undecided, vocabulary.tokens) + stops] = True
+            return Mask.of(allowed, vocabulary)
+        tokens = np.array(mask.tokens(vocabulary), np.intp)
+        in_order = tokens[np.argsort(vocabulary.rank[tokens])].tolist()
+        followed = set(_followed(state, in_order, vocabulary.tokens)) - vocabulary.stops
+        return Mask.of_tokens([*followed, *stops], vocabulary)
 
 
 def _followed(start: State, in_order: list[int], texts: list[bytes]) -> list[int]:

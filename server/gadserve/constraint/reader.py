@@ -14,7 +14,7 @@ from gadserve.constraint.expr import Flag, Slot
 from gadserve.constraint.json.document import Document
 from gadserve.constraint.spans import SpanReader, Spans
 from gadserve.constraint.tracker import State
-from gadserve.constraint.vocabulary import Bools, Vocabulary, count_characters
+from gadserve.constraint.vocabulary import Bools, Ints, Vocabulary, count_characters
 from gadserve.index.matching import SpanMatcher
 
 _KEY, _VALUE, _BEGIN = int(Flag.KEY), int(Flag.VALUE), int(Flag.BEGIN)
@@ -38,7 +38,7 @@ class Cursor(NamedTuple):
         state, text, opened, _, in_key, document = self
         crossed = 0
         for offset, byte in enumerate(data, len(text) + 1):
-            if (following := state.step(byte)) is None:
+            if (following := state.edges.get(byte) or state.step(byte)) is None:
                 return None
             state = following
             if not state.slots:
@@ -49,7 +49,7 @@ class Cursor(NamedTuple):
                 crossed |= flags
                 in_key = bool(flags & _KEY) or (in_key and not flags & _VALUE)
                 document = offset if flags & _BEGIN else document
-        return Cursor(state, text + data, opened, crossed, in_key, document)
+        return tuple.__new__(Cursor, (state, text + data, opened, crossed, in_key, document))
 
 
 class StringRules:
@@ -64,19 +64,45 @@ class StringRules:
         self._slots = slots
         readers = {each: SpanReader(matchers[each.index], each.by) for each in {*spans.values()}}
         self._readers = {site: readers[each] for site, each in spans.items()}
+        self._steering: dict[frozenset[int], list[SpanReader]] = {}
         self._scanned = (0, b"", Document())
 
     def reader(self, slot: int) -> SpanReader | None:
-        sites = self._slots[slot].sites
-        return next((self._readers[site] for site in sites if site in self._readers), None)
+        for site in self._slots[slot].sites:
+            if site in self._readers:
+                return self._readers[site]
+        return None
 
     def steering(self, cursor: Cursor) -> list[SpanReader]:
         """Return the spans that bind the string being written, if every reading of it has some."""
-        found = [self.reader(slot) for slot in cursor.state.slots] if self._readers else []
-        return [reader for reader in found if reader] if all(found) else []
+        if (known := self._steering.get(slots := cursor.state.slots)) is None:
+            found = list(filter(None, map(self.reader, slots)))
+            known = self._steering[slots] = found if len(found) == len(slots) else []
+        return known
+
+    def key(self, cursor: Cursor, entered: set[int]) -> tuple[int, ...] | None:
+        """Return what the rules' verdicts on the next token depend on, or None for the whole text.
+
+        `entered` are the slots of the later strings that the token may write into.
+        """
+        key: list[int] = []
+        for number in entered if self._readers else ():
+            if self.reader(number):
+                return None
+        for number in cursor.state.slots:
+            slot = self._slots[number]
+            if slot.key or self.reader(number):
+                return None
+            if slot.min_length or slot.max_length is not None:
+                size = count_characters(cursor.text[cursor.opened :])
+                room = _SHORT if slot.max_length is None else slot.max_length - size
+                key += min(room, _SHORT), min(max(slot.min_length - size, 0), _SHORT + 1)
+        return tuple(key)
 
     def binding(self, cursor: Cursor) -> bool:
         """Whether a rule could forbid the next token of the string being written."""
+        if self.steering(cursor):
+            return True
         slots, size = cursor.state.slots, len(cursor.text) - cursor.opened
         unbound = [number for number in slots if not self._binds(number, size)]
         return len(unbound) < len(slots) and not any(self._slots[n].free for n in unbound)
@@ -84,13 +110,21 @@ class StringRules:
     def allows(self, cursor: Cursor, data: bytes) -> bool:
         """Whether `data` may come next, as far as strings go."""
         at = cursor
-        for piece in data.replace(b'"', b'\xff"\xff').split(b"\xff"):
+        for piece in filter(None, data.replace(b'"', b'\xff"\xff').split(b"\xff")):
             if (following := at.advance(piece)) is None:
                 return False
             if at.opened >= 0 > following.opened and not self._holds(cursor, at, closed=True):
                 return False
             at = following
         return at.opened < 0 or self._holds(cursor, at, closed=False)
+
+    def following(self, cursor: Cursor, vocabulary: Vocabulary) -> Ints | None:
+        """As `continuations`, but a list. None unless the string has one reading, with spans."""
+        if len(readers := self.steering(cursor)) != 1:
+            return None
+        (reader,), (number,), content = readers, cursor.state.slots, cursor.text[cursor.opened :]
+        room = self._room(number, content)
+        return reader.following(content, self.passage(cursor, reader), vocabulary, room)
 
     def continuations(self, cursor: Cursor, vocabulary: Vocabulary) -> Bools:
         """Return which tokens may go on with the string, for those with no quotation mark."""
@@ -115,9 +149,11 @@ class StringRules:
     def siblings(self, cursor: Cursor) -> dict[object, object]:
         """Return the members so far of the object being written."""
         start, scanned, document = self._scanned
-        if start != cursor.document or not cursor.text.startswith(scanned):
+        text = cursor.text if cursor.opened < 0 else cursor.text[: cursor.opened]
+        if start != cursor.document or not text.startswith(scanned[: document.offset]):
             document = Document(cursor.document)
-        self._scanned = (cursor.document, cursor.text, document.feed(cursor.text))
+        if text != scanned or not document.root:
+            self._scanned = (cursor.document, text, document.feed(text))
         return document.open.data if document.open and isinstance(document.open.data, dict) else {}
 
     def _binds(self, number: int, size: int) -> bool:

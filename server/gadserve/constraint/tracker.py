@@ -53,14 +53,14 @@ class State(Struct, eq=False):
     indent: int  # Within an indent, how many more blanks may come. They change nothing else.
     _tracker: Tracker
     _moves: tuple[_Move, ...]
-    _edges: dict[int, State | None]
+    edges: dict[int, State | None]  # The steps that are known.
 
     def step(self, byte: int) -> State | None:
         try:
-            return self._edges[byte]
+            return self.edges[byte]
         except KeyError:
             seeds = tuple([item for item, low, high, _ in self._moves if low <= byte <= high])
-            state = self._edges[byte] = self._tracker.state(seeds) if seeds else None
+            state = self.edges[byte] = self._tracker.state(seeds) if seeds else None
             return state
 
     def after(self, data: bytes) -> State | None:

@@ -66,8 +66,10 @@ class Vocabulary:
 
     def longest(self, data: bytes) -> int | None:
         """Return the longest token that `data` starts with."""
-        sizes = range(min(len(data), _LONGEST_SPELLING), 0, -1)
-        return next((self.ids[data[:size]] for size in sizes if data[:size] in self.ids), None)
+        for size in range(min(len(data), _LONGEST_SPELLING), 0, -1):
+            if (token := self.ids.get(data[:size])) is not None:
+                return token
+        return None
 
     def spell(self, data: bytes) -> list[int] | None:
         """Return the fewest tokens that write `data`."""
@@ -97,6 +99,12 @@ class Vocabulary:
             np.packbits(allowed, bitorder="little").tobytes().ljust(-(-self.size // 32) * 4, b"\0")
         )
 
+    def usable(self, named: Iterable[int]) -> NDArray[np.uint32]:
+        """Return the bits of all but the special tokens that a grammar has not `named`."""
+        allowed = np.ones(self.size, np.bool_)
+        allowed[list(self.special.difference(named))] = False
+        return np.frombuffer(self.pack(allowed), np.uint32)
+
     @cached_property
     def first_byte(self) -> Ints:
         return np.array([data[0] if data else 0 for data in self.tokens], np.uint8)
@@ -112,9 +120,10 @@ class Vocabulary:
         return {token: self.longest(self.tokens[token].partition(b'"')[0]) for token in quoted}
 
     @cached_property
-    def has_syntax(self) -> Bools:
-        """The tokens that may end a JSON string or escape within it."""
-        return np.array([b'"' in data or b"\\" in data for data in self.tokens])
+    def with_syntax(self) -> Ints:
+        """The tokens that may end a JSON string or escape within it, in the order of bytes."""
+        tokens = np.flatnonzero([b'"' in data or b"\\" in data for data in self.tokens])
+        return tokens[np.argsort(self.rank[tokens])]
 
     @cached_property
     def rank(self) -> Ints:

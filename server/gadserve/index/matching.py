@@ -13,6 +13,7 @@ Matches = NDArray[np.integer]  # A row for each way to read a string. `kernels` 
 
 _WIDE = 256  # From so many on, the tokens that follow a string are worth keeping.
 _ENTRY_BYTES = 400
+_MARK = bytes([MARK])
 
 
 class Trie(NamedTuple):
@@ -89,10 +90,14 @@ class SpanMatcher:
         """Return the offsets in the index's data at which a match begins, in no order."""
         return self._order[match[0] : match[1]]
 
-    def ahead(self, match: Ints, size: int) -> bytes:
-        """Return about so many bytes of the plain text that follows at one of a match's places."""
-        offset = self._order[match[0]] + match[2]
-        return self.index.data[offset : offset + size].replace(bytes([MARK]), b"")
+    def ahead(self, matches: Matches, most: int, size: int) -> bytes:
+        """Return about so many bytes of the plain text that follows, if it has few places."""
+        if not len(matches):
+            return b""
+        first, past, depth, *_ = matches[0].tolist()
+        offset = int(self._order[first]) + depth
+        text = self.index.data[offset : offset + size] if past - first <= most else b""
+        return text.replace(_MARK, b"")
 
     def _section(self, number: int) -> tuple[int, int]:
         return int(self._sections[number]), int(self._sections[number + 1])

@@ -88,9 +88,17 @@ HOOKS: dict[str, list[Hook]] = {
         _hook("overrides", "add_request _free_request", "start and end a rollout"),
         _hook("overrides", "_handle_blocked_waiting_request", "wait for its grammar"),
         _hook("overrides", "schedule make_spec_decoding_stats", "add our drafts"),
-        _hook("uses", "_pause_state", "schedule nothing while a draw is in flight"),
+        _hook("uses", "current_step", "spare a rollout the step past its end"),
+        _hook("uses", "num_spec_tokens", "tell whether vLLM drafts"),
         _hook("overrides", "get_grammar_bitmask", "send the step's rows"),
         _hook("overrides", "update_from_output _update_request_with_output", "take in the draws"),
+    ],
+    "step": [
+        _hook("uses", "pending_structured_output_tokens", "make a draw wait for the last one"),
+        _hook("uses", "has_structured_output_requests", "be told vLLM's own drafts"),
+    ],
+    "request": [
+        _hook("uses", "next_decode_eligible_step", "spare a rollout the step past its end")
     ],
     "cache manager": [_hook("wraps", "get_computed_blocks", "reuse a part of a block")],
     "block pool": [_hook("uses", "_insert_block_hash", "keep a part of a block")],

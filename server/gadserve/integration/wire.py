@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from vllm.config import VllmConfig
 
-from gadserve.rollout.host import Plan
+from gadserve.rollout.plan import Plan
 
 # Names a rollout's request among its `extra_args`, and its reports among its outputs.
 KEY = "gadserve"

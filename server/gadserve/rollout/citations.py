@@ -6,6 +6,7 @@ alone, and is weighed by the share of quotes from any passage that come from tha
 """
 
 from collections.abc import Mapping
+from typing import Self
 
 from gadserve import tuning
 from gadserve.constraint.expr import Slot
@@ -15,22 +16,27 @@ from gadserve.index.matching import SpanMatcher
 
 
 class Citations:
-    def __init__(
-        self,
+    def __init__(self, ids: set[str], rules: StringRules, any_passage: StringRules) -> None:
+        self._ids, self._rules, self.any_passage = ids, rules, any_passage
+
+    @classmethod
+    def of(
+        cls,
         slots: list[Slot],
         spans: Mapping[str, Spans],
         matchers: Mapping[str, SpanMatcher],
         rules: StringRules,
-    ) -> None:
-        self._rules = rules
+    ) -> Self | None:
+        """Return None if no id chooses among passages."""
         named = (each for each in spans.values() if matchers[each.index].has_several_passages)
-        self._ids = {each.by for each in named if each.by}
-        unnamed = {site: Spans(each.index) for site, each in spans.items() if self._ids}
-        self.any_passage = StringRules(slots, unnamed, matchers)
+        if not (ids := {each.by for each in named if each.by}):
+            return None
+        unnamed = {site: Spans(each.index) for site, each in spans.items()}
+        return cls(ids, rules, StringRules(slots, unnamed, matchers))
 
     def id_pending(self, cursor: Cursor) -> bool:
         """Whether the text is past an id, and its quote could still be from another passage."""
-        if not self._ids or not (cursor.in_key or self._undecided(cursor)):
+        if not (cursor.in_key or self._undecided(cursor)):
             return False
         try:
             return next(reversed(self._rules.siblings(cursor)), None) in self._ids
@@ -39,10 +45,9 @@ class Citations:
 
     def _undecided(self, cursor: Cursor) -> bool:
         inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')
-        if not inside:
+        if not inside or len(inside.text) - inside.opened > tuning.LONGEST_QUOTE_OPENING:
             return False
-        if len(opening := inside.text[inside.opened :]) > tuning.LONGEST_QUOTE_OPENING:
-            return False
+        opening = inside.text[inside.opened :]
         return any(
             reader.count(opening, None) > reader.count(opening, named)
             for reader in self._rules.steering(inside)

@@ -1,135 +1,162 @@
-"""Guess the next tokens, so that the model can score a settled span in one step.
+"""Chain guesses into a draft, so that the model can score a settled span in one step.
 
 A guess stands only if the sampler draws that very token, so guessing changes no distribution.
+
+The engine schedules a step before the last one's draws are back, so the host cannot know which
+draft that step needs. It sends the *sequels* of a draft instead: for each likely way in which the
+draft may end, the one to follow. The device picks among them, and later the host does the same.
 """
 
+from __future__ import annotations
+
+import math
 from array import array
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections import defaultdict
+from dataclasses import dataclass, field
 
-import numpy as np
-from cachetools import LRUCache
+from gadserve.constraint.reader import Cursor
+from gadserve.rollout.guesses import Guess, Guesser, style_of
+from gadserve.rollout.places import Place
+from gadserve.rollout.walk import Walk
 
-from gadserve.constraint.masks import Mask
-from gadserve.constraint.reader import Cursor, StringRules
-from gadserve.constraint.vocabulary import Vocabulary
-
-_BLANKS = frozenset(b" \t\r\n")
-_LOOKAHEAD = 24
-_NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hold no free text.
-_HABITS = 8192  # A schema of a few fields takes about 50.
-_FEW_PLACES = 4
-_SURE = 0.9
-_RUNS = {1: 0.2, 2: 0.4, 3: 0.6, 6: 0.8}  # How often a repeated run of this length goes on.
+LONGEST_DRAFT = 31
+SEQUEL_WIDTH = 2 + LONGEST_DRAFT  # Packed: the offset, the token drawn there, and the draft.
+_UNLIKELY_END = 0.05
 
 
-class Guess(NamedTuple):
-    chance: float
-    token: int
-    source: str = ""  # For the guesses whose chance is their source's record.
+@dataclass(slots=True)
+class Sequels:
+    least: float = 1.0  # The chance for which they were drafted.
+    drafts: dict[tuple[int, int], Draft] = field(default_factory=dict)  # By offset and token.
+    packed: bytes = b""
+    chances: list[float] = field(default_factory=list)  # Of each token that is worth scoring.
+    ending: float = 0.0  # The chance that the text ends with this step.
 
 
-class Habits:
-    """What the model tends to write, and how often each way of guessing is right."""
+@dataclass(slots=True)
+class Draft:
+    """`places` and `guesses` have an entry for each draw: one more than there are tokens."""
 
-    def __init__(self) -> None:
-        self._counts: LRUCache[Hashable, dict[int, float]] = LRUCache(_HABITS)
-        self._records = {"forced": 0.8, "quote": 0.7} | {f"copy{n}": p for n, p in _RUNS.items()}
+    tokens: list[int]
+    chances: list[float]  # That the draws follow it up to and including each token.
+    places: list[Place]
+    guesses: list[list[Guess]]
+    shared: bool = False  # It holds for every rollout that comes to its place.
+    sequels: Sequels | None = None
+    shorter: dict[int, Draft] | None = None
 
-    def usual(self, key: Hashable) -> Guess | None:
-        if not (counts := self._counts.get(key)):
-            return None
-        token = max(counts, key=counts.__getitem__)
-        return Guess(counts[token] / (sum(counts.values()) + 0.3), token)
-
-    def count(self, key: Hashable, token: int) -> None:
-        counts = self._counts.setdefault(key, {})
-        counts[token] = counts.get(token, 0) + 1
-        if counts[token] > 64 or len(counts) > 8:
-            self._counts[key] = {known: n / 2 for known, n in counts.items() if n >= 1}
-
-    def chance(self, source: str) -> float:
-        return self._records[source]
-
-    def record(self, source: str, right: bool) -> None:
-        self._records[source] += (right - self._records[source]) / 64
+    def cut(self, size: int) -> Draft:
+        if size >= len(self.tokens):
+            return self
+        self.shorter = self.shorter or {}
+        if size not in self.shorter:
+            draws = self.places[: size + 1], self.guesses[: size + 1]
+            self.shorter[size] = Draft(self.tokens[:size], self.chances[:size], *draws, self.shared)
+        return self.shorter[size]
 
 
 class Drafter:
-    """Guesses for one rollout. With `learn` off they depend on nothing but the request."""
+    """A token is drafted if its chance is at least `least`."""
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        rules: StringRules,
-        habits: Habits,
-        read: list[int],
-        learn: bool,
-    ) -> None:
-        self._vocabulary, self._rules, self._habits, self._learn = vocabulary, rules, habits, learn
-        self._read = array("i", read)  # The prompt, and the answer so far.
+    def __init__(self, walk: Walk, guesser: Guesser) -> None:
+        self._walk, self._guesser = walk, guesser
 
-    def guess(self, cursor: Cursor | None, mask: Mask, draft: list[int]) -> Guess | None:
-        """Guess the token after the draft. Without a tracker there is no cursor."""
-        usual = (self._habits.usual(key) for key in self._keys(cursor, mask))
-        guesses = [guess for guess in usual if guess and mask.allows(guess.token)][:1]
-        if not guesses or guesses[0].chance < _SURE:
-            fresh = [self._copied(draft), self._quoted(cursor) if cursor else None]
-            if cursor and mask.size <= _NARROW and not guesses:
-                fresh.append(self._forced(cursor))
-            for source, token in filter(None, fresh):
-                if token is not None and mask.allows(token):
-                    guesses.append(Guess(self._habits.chance(source), token, source))
-        return max(guesses, default=None)
+    def draft(self, cursor: Cursor | None, before: list[int], least: float) -> Draft:
+        """Return the draft that follows the tokens taken and then those `before`."""
+        place = self._walk.place(cursor, before)
+        if not (cursor and place.shared):
+            return self._chain(cursor, place, before, least)
+        known, key = self._walk.chart.drafts, (place, style_of(cursor), least)
+        if (draft := known.get(key)) is None:
+            draft = self._chain(cursor, place, before, least)
+            if draft.shared:
+                known[key] = draft
+        return draft
 
-    def observe(self, cursor: Cursor | None, mask: Mask, guess: Guess | None, token: int) -> None:
-        self._read.append(token)
-        if self._learn:
-            for key in self._keys(cursor, mask):
-                self._habits.count(key, token)
-            if guess and guess.source:
-                self._habits.record(guess.source, guess.token == token)
+    def one_draw(self, guesses: bool) -> Draft:
+        """Return a draft of no tokens, with or without a guess at its draw."""
+        cursor = self._walk.cursor
+        if guesses:
+            return self.draft(cursor, [], math.inf)
+        return Draft([], [], [self._walk.place(cursor, [])], [[]])
 
-    def _keys(self, cursor: Cursor | None, mask: Mask) -> tuple[Hashable, ...]:
-        """The position, then the mask: punctuation has the same masks in every schema."""
-        if mask.size > _NARROW or (cursor and cursor.state.slots):
-            return ()
+    def following(self, tokens: list[int]) -> Draft:
+        """Return a draft of vLLM's, as far as the grammar lets it go."""
+        walk, cursor = self._walk, self._walk.cursor
+        draft = self.one_draw(guesses=False)
+        for token in tokens:
+            if not (0 <= token < walk.vocabulary.size and draft.places[-1].mask.allows(token)):
+                break
+            goes_on, cursor = self._after(cursor, draft.places[-1], token)
+            if not goes_on:
+                break
+            draft.tokens.append(token)
+            draft.places.append(walk.place(cursor, draft.tokens))
+            draft.guesses.append([])
+        return draft
+
+    def sequels(self, draft: Draft, least: float) -> Sequels:
+        """`draft` follows the tokens taken."""
+        if draft.sequels is not None and draft.sequels.least == least:
+            return draft.sequels
+        sequels, shared, cursor = Sequels(least), draft.shared, self._walk.cursor
+        chances: dict[int, float] = defaultdict(float)
+        for offset, guesses in enumerate(draft.guesses):
+            drafted, place = draft.tokens[offset : offset + 1], draft.places[offset]
+            reached = draft.chances[offset - 1] if offset else 1.0
+            for chance, token, source in guesses:
+                # A guess for this request alone costs the host as much whether it is used or not.
+                if (chance := chance * reached) < (least if source else _UNLIKELY_END):
+                    continue
+                if token in drafted or (offset, token) in sequels.drafts:
+                    continue
+                goes_on, after = self._after(cursor, place, token)
+                if not goes_on:
+                    sequels.ending += chance
+                    continue
+                sequel = self.draft(after, [*draft.tokens[:offset], token], least)
+                sequels.drafts[offset, token], shared = sequel, shared and sequel.shared
+                for index, own in enumerate(sequel.chances):
+                    chances[index] += chance * own
+            if cursor and drafted:
+                cursor = cursor.advance(self._walk.vocabulary.tokens[drafted[0]])
+        sequels.chances = [chance for chance in chances.values() if chance >= least]
+        sequels.packed = _packed(sequels.drafts) if sequels.chances else b""
+        draft.sequels = sequels if shared else None
+        return sequels
+
+    def _chain(self, cursor: Cursor | None, place: Place, before: list[int], least: float) -> Draft:
+        draft, chance = Draft([], [], [place], [], shared=True), 1.0
+        while True:
+            place = draft.places[-1]
+            if draft.shared and draft.tokens and not self._guesser.has_habits(place):
+                draft.guesses.append([])  # A guess into free text would be this request's alone.
+                draft.shared = place.shared
+                return draft
+            guesses = self._guesser.guesses(cursor, place, before + draft.tokens)
+            draft.guesses.append(guesses)
+            is_usual = bool(guesses) and not any(guess.source for guess in guesses)
+            draft.shared &= place.shared and is_usual
+            if not guesses or (chance := chance * guesses[0].chance) < least:
+                return draft
+            goes_on, cursor = self._after(cursor, place, guesses[0].token)
+            if not goes_on or len(draft.tokens) == LONGEST_DRAFT:
+                return draft
+            draft.tokens.append(guesses[0].token)
+            draft.chances.append(chance)
+            draft.places.append(self._walk.place(cursor, before + draft.tokens))
+
+    def _after(self, cursor: Cursor | None, place: Place, token: int) -> tuple[bool, Cursor | None]:
+        """Return whether the text goes on after a token, and from where."""
+        walk = self._walk
+        if walk.ends(token, place):
+            return False, None
         if cursor is None:
-            return (hash(mask.bits),)
-        style = (cursor.text[-1:], b"\n" in cursor.text[:8])
-        return (cursor.state.id, style), (hash(mask.bits), style, cursor.in_key)
+            return True, None
+        after = cursor.advance(walk.vocabulary.tokens[token])
+        return after is not None and not walk.finished(after), after
 
-    def _forced(self, cursor: Cursor) -> tuple[str, int | None]:
-        """Follow the grammar while it leaves no choice but that of white space."""
-        state, text = cursor.state, cursor.text[-1:] or b" "
-        while len(text) < _LOOKAHEAD and state.distance:
-            choices = state.next_bytes()
-            if text.endswith((b":", b",")) and ord(" ") in choices:
-                choices = {ord(" ")}
-            elif len(choices) > 1:
-                choices -= _BLANKS
-            if len(choices) != 1:
-                break
-            text += bytes(choices)
-            state = state.step(text[-1]) or state
-        return "forced", self._vocabulary.longest(text[1:])
 
-    def _quoted(self, cursor: Cursor) -> tuple[str, int | None] | None:
-        for reader in self._rules.steering(cursor):
-            matches = reader.find(cursor.text[cursor.opened :], self._rules.passage(cursor, reader))
-            if len(matches) and matches[0, 1] - matches[0, 0] <= _FEW_PLACES:
-                text = reader.matcher.ahead(matches[0], _LOOKAHEAD)
-                return "quote", self._vocabulary.longest(text)
-        return None
-
-    def _copied(self, draft: list[int]) -> tuple[str, int | None] | None:
-        """Go on with the longest run of the last tokens that the model has read before."""
-        recent = [*self._read[-max(_RUNS) :], *draft][-max(_RUNS) :]
-        read = np.frombuffer(self._read, np.int32)
-        run, places = 0, np.flatnonzero(read[:-1] == (recent or [-1])[-1])
-        while len(places):
-            run, token = run + 1, int(read[places[-1] + 1])
-            if run == len(recent):
-                break
-            places = places[read[np.maximum(places - run, 0)] == recent[-run - 1]]
-        return (f"copy{max(n for n in _RUNS if n <= run)}", token) if run else None
+def _packed(drafts: dict[tuple[int, int], Draft]) -> bytes:
+    rows = (array("i", [*key, *draft.tokens]) for key, draft in drafts.items() if draft.tokens)
+    return b"".join([row.tobytes().ljust(4 * SEQUEL_WIDTH, b"\0") for row in rows])

@@ -9,6 +9,14 @@ from gadserve.rollout.settings import Settings, Stopping
 from gadserve.rollout.walk import Walk
 
 
+def has_usual_end(settings: Settings, start: Start) -> bool:
+    """Whether only the grammar and `max_tokens` end the rollout, so none ends far from both."""
+    stops_at_value = isinstance(start.kind, Scout) and start.kind.value_start is not None
+    return not (
+        isinstance(start.kind, Probe | Score) or stops_at_value or settings.stopping.strings
+    )
+
+
 def ending_after(
     walk: Walk, settings: Settings, start: Start, token: int, after: Cursor | None, ends: bool
 ) -> Ending | None:

@@ -10,17 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from gadserve.constraint.reader import Cursor
 from gadserve.rollout.masses import combining
 from gadserve.rollout.messages import Fork, Step
+from gadserve.rollout.places import Place
 from gadserve.rollout.settings import Settings
 from gadserve.rollout.values import Table
-from gadserve.rollout.walk import Place, Walk
+from gadserve.rollout.walk import Walk
 
 _MOST = 12
 
 
 class Untaken(NamedTuple):
     depth: int
+    cursor: Cursor | None
     place: Place
     table: Table
     taken: Step
@@ -28,7 +31,7 @@ class Untaken(NamedTuple):
 
 
 def fork(walk: Walk, settings: Settings, untaken: Untaken) -> Fork:
-    depth, place, table, taken, peeked = untaken
+    depth, before, place, table, taken, peeked = untaken
     tokens = np.frombuffer(place.mask.few, np.int32).tolist()
     logits = dict(zip(tokens, np.frombuffer(peeked, np.float32).tolist(), strict=True))
     own = logits.pop(taken.token)
@@ -37,7 +40,7 @@ def fork(walk: Walk, settings: Settings, untaken: Untaken) -> Fork:
     masses = {t: score + table.by_token.get(t, table.default) for t, score in scores.items()}
     steps = []
     for token in sorted(masses, key=masses.__getitem__, reverse=True)[:_MOST]:
-        ends, before = token in walk.vocabulary.stops, place.cursor
+        ends = token in walk.vocabulary.stops
         after = before if ends else before and before.advance(walk.vocabulary.tokens[token])
         distance = int(after.state.distance) if after else 0
         # A token that the guard may have to replace is left for a rollout to draw.

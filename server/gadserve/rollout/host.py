@@ -2,51 +2,36 @@
 
 import logging
 import os
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
 from gadserve import limits
-from gadserve.constraint.masks import Mask, Masker
+from gadserve.constraint.masks import Masker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
 from gadserve.index.store import compile_kernels, index_cache
-from gadserve.rollout.drafts import Habits
+from gadserve.rollout.drafts import Draft
+from gadserve.rollout.habits import Habits
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest
+from gadserve.rollout.places import Chart
+from gadserve.rollout.plan import Plan, Pooled, pool_size
 from gadserve.rollout.rollout import Rollout
 from gadserve.rollout.values import Values
-from gadserve.sampler.rows import Drawn, Row, Upload
+from gadserve.rollout.walk import Walk, chart_key
+from gadserve.sampler.rows import Drawn
 
 logger = logging.getLogger("vllm.gadserve")
 
-LONGEST_DRAFT = 31
-_DRAFTS_A_STEP = 512
+K = TypeVar("K")
+T = TypeVar("T")
+
 _SCOPES = 16
 _VALUE_BYTES = 4000  # For a position.
-
-
-def pool_size(most_requests: int) -> int:
-    """Room for every row of a step and those of its wider masks."""
-    return 3 * (most_requests + _DRAFTS_A_STEP)
-
-
-class Entry(NamedTuple):
-    """One request's part of a step."""
-
-    draft: list[int]
-    offsets: list[int]  # For each row, how many of the draft's tokens come before it.
-    rows: list[Row]
-
-
-class Plan(NamedTuple):
-    entries: dict[str, Entry]
-    uploads: list[Upload]
 
 
 @dataclass
@@ -54,10 +39,12 @@ class _Loaded:
     masker: Future[Masker]
     size: int
     values: LRUCache[str, Values] = field(default_factory=lambda: LRUCache(_SCOPES))
+    charts: LRUCache[Hashable, Chart] = field(default_factory=lambda: LRUCache(_SCOPES))
 
     def memory(self) -> int:
         ready = self.masker.done() and not self.masker.exception()
         size = self.masker.result().memory() if ready else self.size
+        size += sum(chart.memory() for chart in self.charts.values())
         return min(size + _VALUE_BYTES * sum(map(len, self.values.values())), limits.CACHE_BYTES)
 
 
@@ -72,7 +59,7 @@ class Host:
     """No method raises for a fault in one rollout: that would stop the engine for everyone."""
 
     def __init__(self, vocabulary: Vocabulary, most_requests: int) -> None:
-        self._vocabulary, self._capacity = vocabulary, pool_size(most_requests)
+        self._vocabulary, self._pooled = vocabulary, Pooled(pool_size(most_requests))
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
         self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
         vocabulary.warm()
@@ -80,8 +67,6 @@ class Host:
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
         self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
-        self._pool: OrderedDict[bytes, int] = OrderedDict()
-        self._uploads: list[Upload] = []
         self._waiting: dict[str, _Waiting] = {}
         self._ended: dict[str, End] = {}
         self._using: dict[str, str] = {}  # Each rollout's grammar.
@@ -114,15 +99,10 @@ class Host:
     def ready(self, key: str) -> bool:
         """Whether the request may be scheduled. Its grammar loads off the engine's step."""
         if key in self._waiting and self._waiting[key].loaded.masker.done():
-            request, prompt, loaded, matchers = self._waiting.pop(key)
-            with self._contained(key):
-                values, habits = None, Habits()
-                if (scope := request.settings.learning.scope) is not None:
-                    values = loaded.values.setdefault(scope, Values())
-                    values.learn(request.lessons)
-                    habits = self._habits.setdefault(scope, habits)
-                masker = loaded.masker.result()
-                self.running[key] = Rollout(request, masker, matchers, values, habits, prompt)
+            try:
+                self.running[key] = self._begin(self._waiting.pop(key))
+            except Exception:
+                self._fail(key)
         return key not in self._waiting
 
     def remove(self, key: str) -> None:
@@ -132,30 +112,57 @@ class Host:
         if (grammar := self._using.pop(key, "")) in self._grammars:
             self._grammars[grammar] = self._grammars[grammar]
 
-    def drafts(self, keys: Sequence[str], least_chance: float) -> dict[str, list[int]]:
-        drafts, room = {}, _DRAFTS_A_STEP
-        for key in filter(self.running.__contains__, keys):
-            with self._contained(key):
-                drafts[key] = self.running[key].draft(least_chance, min(LONGEST_DRAFT, room))
-                room -= len(drafts[key])
-        return drafts
+    def draft(self, key: str, least_chance: float) -> Draft | None:
+        """Return a draft for a rollout that has no draw in flight."""
+        try:
+            return self.running[key].draft(least_chance)
+        except Exception:
+            self._fail(key)
+            return None
 
-    def plan(self, drafts: Mapping[str, list[int]]) -> Plan:
-        """Return the rows for the requests that draw in this step, given their drafts."""
-        entries = {}
-        for key in filter(self.running.__contains__, drafts):
-            with self._contained(key):
-                offsets, rows = zip(*self.running[key].rows(drafts[key], self._pooled), strict=True)
-                entries[key] = Entry(drafts[key], list(offsets), list(rows))
-        uploads, self._uploads = self._uploads, []
-        return Plan(entries, uploads)
+    def follow(self, key: str, tokens: list[int]) -> None:
+        try:
+            self.running[key].follow(tokens)
+        except Exception:
+            self._fail(key)
+
+    def plan(self, rooms: Mapping[str, int], least_chance: float | None = None) -> Plan:
+        """Return the rows of the requests that draw in this step, given the room for their drafts.
+
+        With `least_chance`, the plan has sequels for a step that is scheduled ahead.
+        """
+        plan = Plan([], [], [], [], [], [], [])
+        for key, room in rooms.items():
+            if rollout := self.running.get(key):
+                first = len(plan.rows)
+                try:
+                    rollout.plan(plan, self._pooled, room, least_chance)
+                    plan.keys.append(key)
+                except Exception:
+                    del plan.rows[first:], plan.offsets[first:]
+                    self._fail(key)
+        plan.uploads.extend(self._pooled.take_uploads())
+        return plan
 
     def absorb(self, key: str, count: int, results: Sequence[Drawn]) -> tuple[int, Report | None]:
         """Take in a request's new tokens. Return how many it used, and anything to report."""
-        if key in self.running:
-            with self._contained(key):
-                return self.running[key].absorb(count, results), self.running[key].report()
+        if rollout := self.running.get(key):
+            try:
+                return rollout.absorb(count, results), rollout.report()
+            except Exception:
+                self._fail(key)
         return count, Report([], Ending(self._ended[key]))
+
+    def _begin(self, waiting: _Waiting) -> Rollout:
+        request, prompt, loaded, matchers = waiting
+        settings, values, habits = request.settings, None, Habits()
+        if (scope := settings.learning.scope) is not None:
+            values = _entry(loaded.values, scope, Values)
+            values.learn(request.lessons)
+            habits = _entry(self._habits, scope, Habits)
+        chart = _entry(loaded.charts, chart_key(settings, matchers), Chart)
+        walk = Walk(loaded.masker.result(), chart, matchers, settings, request.start.prefix)
+        return Rollout(request, walk, values, habits, prompt)
 
     def _matchers_of(
         self, request: RolloutRequest, indexes: Mapping[str, Index]
@@ -167,21 +174,13 @@ class Host:
             found[key] = self._matchers[key] = SpanMatcher(indexes[key])
         return found if keys <= found.keys() else None
 
-    def _pooled(self, mask: Mask) -> int:
-        """Return the mask's place on the device. Only one that is not there yet is sent."""
-        if mask.bits in self._pool:
-            self._pool.move_to_end(mask.bits)
-        else:
-            full = len(self._pool) == self._capacity
-            self._pool[mask.bits] = self._pool.popitem(last=False)[1] if full else len(self._pool)
-            self._uploads.append(Upload(self._pool[mask.bits], mask.bits))
-        return self._pool[mask.bits]
+    def _fail(self, key: str) -> None:
+        logger.exception("Rollout %s failed.", key)
+        self.running.pop(key, None)
+        self._ended[key] = End.FAILED
 
-    @contextmanager
-    def _contained(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            logger.exception("Rollout %s failed.", key)
-            self.running.pop(key, None)
-            self._ended[key] = End.FAILED
+
+def _entry(cache: LRUCache[K, T], key: K, new: Callable[[], T]) -> T:
+    if key not in cache:
+        cache[key] = new()
+    return cache[key]

@@ -12,6 +12,11 @@ def log_sum(terms: Iterable[float]) -> float:
     return top if top == -math.inf else top + math.log(sum(math.exp(term - top) for term in terms))
 
 
+def log_add(one: float, other: float) -> float:
+    top, low = (one, other) if one > other else (other, one)
+    return top if low == -math.inf else top + math.log1p(math.exp(low - top))
+
+
 def best(terms: Iterable[float]) -> float:
     return max(terms, default=-math.inf)
 

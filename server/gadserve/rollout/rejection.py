@@ -2,11 +2,12 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from random import Random
 
 from gadserve import tuning
 from gadserve.rollout.kinds import Draw, Scout, Start
-from gadserve.rollout.masses import combining, log_sum
+from gadserve.rollout.masses import combining, log_add
 from gadserve.rollout.messages import Verdict
 from gadserve.rollout.settings import Settings
 
@@ -17,6 +18,7 @@ class RejectionTest:
     def __init__(self, settings: Settings, start: Start, random: Random) -> None:
         self._greedy, self._horizon = settings.sampling.greedy, settings.segmentation.horizon
         self._combine = combining(self._greedy)
+        self._add: Callable[[float, float], float] = max if self._greedy else log_add
         self._start, self._random = start, random
         self._draw = start.kind if isinstance(start.kind, Draw) else Draw()
         self._scout = start.kind if isinstance(start.kind, Scout) else None
@@ -34,7 +36,7 @@ class RejectionTest:
         self, depth: int, score: float, value: float, rest: float, cut: bool, judged: bool
     ) -> Verdict | None:
         """Take in the draw of the token at `depth`. An unjudged loss waits for the next step."""
-        found = self._combine((score + value, rest))
+        found = self._add(score + value, rest)
         if self._expected is not None:
             self._weight += found - self._expected
         mass = self._path + found
@@ -42,19 +44,22 @@ class RejectionTest:
             return Verdict.REJECTED
         if judged and self._draw.may_reject and (verdict := self._judge(depth, mass)):
             return verdict
-        self._others.append((depth, self._path + rest))
-        self._path, self._expected = self._path + score, value
-        self._settle(depth + 1, cut)
-        return None
-
-    def _settle(self, written: int, cut: bool) -> None:
         if cut:
-            self.settled, self._expected = written, None
+            self.settled, self._expected = depth + 1, None
+            self._others.clear()
             if self._weight:
                 self._begin_next_draw()
-        elif self._horizon is not None:
-            self.settled = max(self.settled, written - self._horizon)
-        while self._others and self._others[0][0] < self.settled:
+        else:
+            self._others.append((depth, self._path + rest))
+            self._expected = value
+            if self._horizon is not None and depth + 1 - self._horizon > self.settled:
+                self._settle(depth + 1 - self._horizon)
+        self._path += score
+        return None
+
+    def _settle(self, count: int) -> None:
+        self.settled = count
+        while self._others and self._others[0][0] < count:
             self._others.popleft()
 
     def _judge(self, depth: int, mass: float) -> Verdict | None:
@@ -69,7 +74,7 @@ class RejectionTest:
             return Verdict.REJECTED
         # The next draw from the tree often comes straight back here. Settling that now saves
         # stopping the rollout only to start it again.
-        if self._log_uniform() > mass - log_sum((mass, others)):
+        if self._log_uniform() > mass - log_add(mass, others):
             return Verdict.LEFT
         self._begin_next_draw()
         return None

@@ -2,13 +2,12 @@
 
 import math
 
-from gadserve.constraint.masks import Masker
 from gadserve.rollout.contexts import fingerprint
 from gadserve.rollout.kinds import Draw, Start
 from gadserve.rollout.messages import Context
+from gadserve.rollout.places import Place
 from gadserve.rollout.settings import Settings
 from gadserve.rollout.values import NO_VALUES, Table, Values
-from gadserve.rollout.walk import Place
 from gadserve.sampler.rows import Drawn
 
 _NO_REGRET = -1e-6
@@ -21,33 +20,35 @@ class Steering:
     def __init__(
         self,
         values: Values | None,
-        masker: Masker,
         settings: Settings,
         start: Start,
         can_reject: bool,
     ) -> None:
-        self._values, self._masker, self._can_reject = values, masker, can_reject
+        self._values, self._can_reject, self._banned = values, can_reject, start.banned
         self._beta, self._temperature = settings.learning.beta, settings.sampling.temperature
-        self._novel = start.novel
+        self.is_on, self._novel = bool(self._beta), start.novel
         # While a greedy answer has cost no regret, it is the best one, and nothing may steer it.
         is_first = isinstance(start.kind, Draw) and start.kind.first
         self._unbeatable = is_first and settings.sampling.greedy
 
-    def learns_at(self, place: Place) -> bool:
-        """No search corrects a value that steers a key, so it may choose the spelling alone."""
-        if not (self._beta and place.position):
-            return False
-        return not place.structural or self._masker.is_one_text(place.mask)
+    def table(self, place: Place, is_first: bool) -> Table:
+        """The first token must be none that the tree knows already."""
+        table = self._learned(place)
+        if is_first and self._banned:
+            return Table.of(table.by_token | dict.fromkeys(self._banned, -math.inf), table.default)
+        return table
 
-    def table(self, place: Place) -> Table:
-        if not self._values or self._unbeatable or self._novel or not self.learns_at(place):
+    def _learned(self, place: Place) -> Table:
+        if self._values is None or self._unbeatable or self._novel:
+            return NO_VALUES
+        if not (self.is_on and place.learnable):
             return NO_VALUES
         optimistic = self._can_reject and not place.structural
         return self._values.table(place.position, self._beta, optimistic)
 
     def context(self, place: Place, drawn: Drawn) -> Context | None:
         """Return what the model makes of the prompt, if this is the segment's first chance."""
-        if self._novel is not None or self._values is None or not self.learns_at(place):
+        if self._novel is not None or self._values is None:
             return None
         seen = fingerprint(drawn, place.mask.few, self._temperature)
         self._novel = self._values.is_novel(place.position, seen)

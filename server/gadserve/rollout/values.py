@@ -4,7 +4,7 @@ A value that is too high costs a rejection, and one that is too low hides its br
 claims no more than its evidence shows:
 
 - Evidence is counted by context, so that one prompt sent many times counts once. Two prompts
-  may share a context, so within one a value never falls.
+  may share a context, so within one a value falls only while all its evidence has one fingerprint.
 - A value is raised by its spread over the contexts, and the more if they are few.
 - A value fades unless it is confirmed, so that a branch which it hides is tried again. It lasts
   for as many lessons as came before it, so the first callers mislead no more than their number.
@@ -49,17 +49,21 @@ NO_VALUES = Table({})
 class _Evidence:
     """What one token at one position was worth, in each context that tried it."""
 
-    __slots__ = ("found", "learned_at", "mean", "spread")
+    __slots__ = ("found", "learned_at", "mean", "spread", "teachers")
 
     def __init__(self) -> None:
         self.found: dict[int, float] = {}
+        self.teachers: dict[int, int | None] = {}  # Each context's fingerprint, if it has but one.
         self.mean = self.spread = 0.0
         self.learned_at = 0
 
-    def add(self, context: int, value: float, now: int) -> None:
+    def add(self, context: int, teacher: int, value: float, now: int) -> None:
         if value > self.mean + tuning.VALUE_SURPRISE * (1 + self.spread):
             self.found.clear()
-        remember(self.found, context, max(value, self.found.get(context, value)))
+        before, is_alone = self.found.get(context, value), self.teachers.get(context, teacher) == teacher
+        remember(self.teachers, context, teacher if is_alone else None)
+        lowest = before + tuning.VALUE_FALL * (value - before) if is_alone else before
+        remember(self.found, context, max(value, lowest))
         values, self.learned_at = self.found.values(), now
         self.mean = sum(values) / len(values)
         self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
@@ -105,7 +109,7 @@ class Values:
                 position.contexts = contexts
                 if token in position.evidence or len(position.evidence) < _TOKENS_A_POSITION:
                     evidence = position.evidence.setdefault(token, _Evidence())
-                    evidence.add(context, value, contexts.lessons)
+                    evidence.add(context, hash(lesson.context.fingerprint), value, contexts.lessons)
 
     def is_novel(self, start: int, fingerprint: bytes) -> bool:
         """Whether what was learned on the segment that starts here says nothing of this prompt."""

@@ -1,36 +1,34 @@
 """A rollout's place in the grammar: the masks there, and at the places that a draft leads to."""
 
+import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
-import numpy as np
+from msgspec.structs import replace
 
 from gadserve import tuning
 from gadserve.constraint.expr import Flag
-from gadserve.constraint.masks import Mask, Masker, Matcher
+from gadserve.constraint.mask import Mask
+from gadserve.constraint.masks import Masker, Matcher
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.index.matching import SpanMatcher
 from gadserve.rollout.citations import Citations
+from gadserve.rollout.places import Chart, Place
 from gadserve.rollout.settings import Settings
 
 _OPEN = int(Flag.OPEN)
 
 
-class Place(NamedTuple):
-    cursor: Cursor | None  # None where the grammar has no tracker.
-    mask: Mask
-    unchecked: Mask | None  # The grammar's own mask, where a check has narrowed it.
-    free: bool  # The model decides here how much to write.
-    position: int  # 0 where the mask depends on the request, so that nothing can be learned.
-    structural: bool = False  # Within a key or punctuation, and those are not searched.
-    id_pending: bool = False  # A passage's id is not settled yet.
-    any_passage: Mask | None = None  # Past the quote's key: the mask if no passage were named.
+def chart_key(settings: Settings, matchers: Mapping[str, SpanMatcher]) -> tuple[object, ...]:
+    """Return all that a shared place, or a habit there, depends on beside its position."""
+    spans = tuple((site, matchers[each.index].quotes) for site, each in settings.spans.items())
+    return settings.learning.scope, settings.segmentation, settings.stopping.tokens, spans
 
 
 class Walk:
     def __init__(
         self,
         masker: Masker,
+        chart: Chart,
         matchers: Mapping[str, SpanMatcher],
         settings: Settings,
         prefix: list[int],
@@ -38,16 +36,20 @@ class Walk:
         self.masker, self.vocabulary, self._settings = masker, masker.vocabulary, settings
         self._segmentation = segmentation = settings.segmentation
         self.rules = StringRules(masker.slots, settings.spans, matchers)
-        self._unchecked_rules = StringRules(masker.slots)
+        self._unchecked_rules = StringRules(masker.slots) if settings.spans else self.rules
         # Only a search that settles each field by itself would part an id from its quote.
-        parts_ids = segmentation.by_field and segmentation.horizon != 0
-        cited = settings.spans if parts_ids else {}
-        self._citations = Citations(masker.slots, cited, matchers, self.rules)
+        cited = settings.spans if segmentation.by_field and segmentation.horizon != 0 else {}
+        self._citations = Citations.of(masker.slots, cited, matchers, self.rules)
         self._matcher = Matcher(masker.compiled)
         self.tokens, self.text = list(prefix), self.vocabulary.text(prefix)
         start = masker.start()
         self.cursor = start and start.advance(self.text)
+        self._stops = self.vocabulary.stops
         self._extra_stops = [t for t in settings.stopping.tokens if 0 <= t < self.vocabulary.size]
+        self._counts_tokens = bool(settings.sampling.bad_words or settings.stopping.min_tokens)
+        self._is_unusual = self._counts_tokens or self._citations is not None
+        self.chart, self.mask_seconds = chart, 0.0
+        chart.begin_walk(start.state if start else None)
 
     def take(self, token: int, cursor: Cursor | None) -> None:
         self.tokens.append(token)
@@ -56,41 +58,32 @@ class Walk:
 
     def place(self, cursor: Cursor | None, guessed: list[int]) -> Place:
         """Return the place after the tokens taken and then the guessed ones."""
-        base = self.masker.mask(cursor and cursor.state, self._matcher, self.tokens, guessed)
-        is_wide = base.size > tuning.FREE_TEXT_SHARE * self.vocabulary.size
-        if cursor is None:
-            position = 0 if is_wide else hash(base.bits)
-            return Place(None, self._with_sampling(base, guessed), None, is_wide, position)
-        mask, unchecked = self._with_string_rules(base, cursor)
-        mask = self._with_sampling(mask, guessed)
-        free = self.is_free(cursor) or (is_wide and not cursor.state.slots)
-        structural = self._is_structural(cursor)
-        if self._citations.id_pending(cursor):
-            rules = self._citations.any_passage
-            wider = None if cursor.in_key else self.masker.ruled(base, cursor, rules)
-            return Place(cursor, mask, unchecked, free, 0, structural, True, wider)
-        position = 0 if free or self.rules.steering(cursor) else cursor.state.id
-        return Place(cursor, mask, unchecked, free, position, structural)
+        place = cursor and self.chart.places.get((cursor.state, cursor.in_key))
+        if place and not self._is_unusual:
+            return place
+        began = time.perf_counter()
+        place = place or self._usual_place(cursor, guessed)
+        if self._is_unusual:
+            place = self._own_place(place, cursor, guessed)
+        self.mask_seconds += time.perf_counter() - began
+        return place
 
-    def place_of_one(self, cursor: Cursor | None, token: int) -> Place:
+    def place_of_one(self, token: int) -> Place:
         """Return a place that allows this token alone, whatever the grammar says."""
-        only = self.masker.of(np.arange(self.vocabulary.size) == token)
-        return Place(cursor, only, None, True, 0, self._is_structural(cursor))
+        only = Mask.of_tokens([token], self.vocabulary)
+        return Place(only, None, True, 0, self._is_structural(self.cursor))
 
     def is_free(self, cursor: Cursor) -> bool:
+        state = cursor.state
+        if not state.slots:
+            return bool(state.flags & _OPEN)
         if steering := self.rules.steering(cursor):
             return any(reader.matcher.quotes for reader in steering)
-        in_free_string = any(self.masker.slots[slot].free for slot in cursor.state.slots)
-        return in_free_string or bool(cursor.state.flags & _OPEN)
-
-    def is_searched(self, place: Place) -> bool:
-        """Whether a search may come back here for another token."""
-        always_cuts = self._segmentation.cuts(place.free, None, self.is_free)
-        return not (always_cuts or place.structural or place.id_pending)
+        return bool(state.flags & _OPEN) or any(self.masker.slots[n].free for n in state.slots)
 
     def cuts(self, place: Place, after: Cursor | None) -> bool:
         """Whether the token that leads from `place` to `after` settles the text."""
-        if after and self._citations.id_pending(after):
+        if after and self._citations and self._citations.id_pending(after):
             chose_a_length = (place.free and not place.id_pending) or after.crossed & _OPEN
             if not chose_a_length:
                 return False
@@ -102,42 +95,88 @@ class Walk:
         return self._segmentation.by_field and closed
 
     def ends(self, token: int, place: Place) -> bool:
-        return token in self.vocabulary.stops or (token in self._extra_stops and self.whole(place))
+        return token in self._stops or (token in self._extra_stops and self.whole(place.mask))
 
-    def whole(self, place: Place) -> bool:
-        return any(place.mask.allows(token) for token in self.vocabulary.stops)
+    def whole(self, mask: Mask) -> bool:
+        return any(map(mask.allows, self._stops))
+
+    def _usual_place(self, cursor: Cursor | None, guessed: list[int]) -> Place:
+        base = self.masker.mask(cursor and cursor.state, self._matcher, self.tokens, guessed)
+        is_wide = base.size > tuning.FREE_TEXT_SHARE * self.vocabulary.size
+        if cursor is None:
+            position = 0 if is_wide else hash(base.key)
+            return self._judged(Place(self._with_extra_stops(base), None, is_wide, position))
+        key = self.masker.ruling_key(base, cursor, self.rules)
+        if key and (known := self.chart.places.get((cursor.state, cursor.in_key, key))):
+            return known
+        mask, unchecked = self._with_string_rules(base, cursor)
+        free = self.is_free(cursor) or (is_wide and not cursor.state.slots)
+        steered = bool(self.rules.steering(cursor))
+        place = Place(
+            self._with_extra_stops(mask),
+            unchecked,
+            free,
+            position=0 if free or steered else cursor.state.id,
+            structural=self._is_structural(cursor),
+            in_string=bool(cursor.state.slots),
+            steered=steered,
+            shared=key == (),
+            habits=self.chart.habits[cursor.state, cursor.in_key],
+        )
+        if key is not None:
+            self.chart.places[(cursor.state, cursor.in_key, key)[: 3 if key else 2]] = place
+        return self._judged(place)
+
+    def _judged(self, place: Place) -> Place:
+        always_cuts = self._segmentation.cuts(place.free, None, self.is_free)
+        place.searched = not (always_cuts or place.structural)
+        # No search corrects a value that steers a key, so it may choose the spelling alone.
+        may_steer = not place.structural or self.masker.is_one_text(place.mask)
+        place.learnable = bool(place.position) and may_steer
+        return place
+
+    def _own_place(self, usual: Place, cursor: Cursor | None, guessed: list[int]) -> Place:
+        """Add what depends on the text so far."""
+        place = replace(usual, shared=False)
+        if self._counts_tokens:
+            place.mask = self._with_sampling(place.mask, tuple(self.tokens + guessed))
+        if cursor and self._citations and self._citations.id_pending(cursor):
+            place.id_pending, place.position = True, 0
+            place.searched = place.learnable = False
+            if not cursor.in_key:
+                base = self.masker.mask(cursor.state, self._matcher, self.tokens, guessed)
+                place.any_passage = self.masker.ruled(base, cursor, self._citations.any_passage)
+        return place
 
     def _is_structural(self, cursor: Cursor | None) -> bool:
         return bool(self._segmentation.by_field and cursor and cursor.in_key)
 
     def _with_string_rules(self, base: Mask, cursor: Cursor) -> tuple[Mask, Mask | None]:
         """Return the mask, and the one without the request's checks if that is another."""
-        if not self.masker.slots:
-            return base, None
         mask = self.masker.ruled(base, cursor, self.rules)
         if mask is base or not self._settings.spans:
             return mask, None
         unchecked = self.masker.ruled(base, cursor, self._unchecked_rules)
-        return mask, unchecked if unchecked != mask else None
+        return mask, unchecked if unchecked.key != mask.key else None
 
-    def _with_sampling(self, mask: Mask, guessed: list[int]) -> Mask:
-        mask = self._with_stops(mask, len(self.tokens) + len(guessed))
-        if self._settings.sampling.bad_words:
-            mask = self._without_bad_words(mask, tuple(self.tokens + guessed))
-        return mask
-
-    def _without_bad_words(self, mask: Mask, tokens: tuple[int, ...]) -> Mask:
-        """vLLM would miss a word that began before this rollout did."""
-        allowed = self.vocabulary.unpack(mask.bits)
-        for word in self._settings.sampling.bad_words:
-            allowed[word[-1]] &= tokens[len(tokens) - len(word) + 1 :] != word[:-1]
-        return self.masker.of(allowed)
-
-    def _with_stops(self, mask: Mask, count: int) -> Mask:
-        """Hold the end back until `min_tokens`, if the text can go on. Add the request's own."""
-        early = count < self._settings.stopping.min_tokens
-        if not (early or self._extra_stops) or not any(map(mask.allows, self.vocabulary.stops)):
+    def _with_extra_stops(self, mask: Mask) -> Mask:
+        if not (self._extra_stops and self.whole(mask)):
             return mask
-        allowed = self.vocabulary.unpack(mask.bits)
-        allowed[[*self.vocabulary.stops] if early else self._extra_stops] = not early
-        return self.masker.of(allowed) if allowed.any() else mask
+        allowed = mask.unpacked(self.vocabulary)
+        allowed[self._extra_stops] = True
+        return Mask.of(allowed, self.vocabulary)
+
+    def _with_sampling(self, mask: Mask, tokens: tuple[int, ...]) -> Mask:
+        """Hold the end back until `min_tokens`, if the text can go on, and keep bad words out."""
+        if len(tokens) < self._settings.stopping.min_tokens and self.whole(mask):
+            allowed = mask.unpacked(self.vocabulary)
+            allowed[[*self._stops, *self._extra_stops]] = False
+            mask = Mask.of(allowed, self.vocabulary) if allowed.any() else mask
+        # vLLM would miss a word that began before this rollout did.
+        words = self._settings.sampling.bad_words
+        last = [word[-1] for word in words if tokens[len(tokens) - len(word) + 1 :] == word[:-1]]
+        if not any(map(mask.allows, last)):
+            return mask
+        allowed = mask.unpacked(self.vocabulary)
+        allowed[last] = False
+        return Mask.of(allowed, self.vocabulary)

@@ -92,8 +92,9 @@ class ScriptedCore:
             raise output
         return EngineCoreOutputs(outputs=[output])
 
-    async def collective_rpc_async(self, *args) -> None:
+    async def collective_rpc_async(self, *args) -> list:
         """There are no workers to put the sampler into."""
+        return []
 
     def shutdown(self, timeout=None) -> None:
         """There is no process to end."""

@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -113,7 +114,9 @@ class Plugin:
         await constraints.sandbox.start()
         compile_kernels(vocabulary.trie, vocabulary.characters)
         if not defaults.observe:
-            await engine.collective_rpc("gadserve_install")
+            takes_drafts = await engine.collective_rpc("gadserve_install")
+            if not (all(takes_drafts) or engine.vllm_config.speculative_config):
+                defaults = replace(defaults, drafts=False)
             custom_tools.install()
             checked.install(state)
             # vLLM warns that it ignores the guided_* fields, but we honour them.

@@ -9,26 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from vllm.config import VllmConfig
-from vllm.platforms import current_platform
 from vllm.utils.import_utils import resolve_obj_by_qualname
 from vllm.v1.core.sched import scheduler as stock
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
-from vllm.v1.core.sched.interface import PauseState
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.request import Request, RequestStatus
 
 from gadserve.index.format import Index
 from gadserve.integration.hooks import around, require
+from gadserve.integration.scheduler.drafting import Drafting, can_draft, can_follow
 from gadserve.integration.scheduler.partial_blocks import PartialBlocks
 from gadserve.integration.tokens import load_vocabulary
 from gadserve.integration.unsupported import refuse_config
-from gadserve.integration.wire import KEY, OWN_SCHEDULER, Sampling, generates, uses_v2_runner
+from gadserve.integration.wire import KEY, OWN_SCHEDULER, Sampling, generates
 from gadserve.rollout.host import Host
 from gadserve.rollout.messages import RolloutRequest
 from gadserve.sampler.rows import Drawn
 
-# How many more tokens cost as much as a step's own overhead.
-_STEP_IN_TOKENS = {"cpu": 16}
-_LEAST_CHANCE = 0.15
 _Base: Any = stock.Scheduler if TYPE_CHECKING else object
 
 
@@ -44,35 +41,21 @@ class Scheduler:
         if generates(vllm_config):
             refuse_config(vllm_config)
             require("scheduler", base)
+            require("step", SchedulerOutput)
+            require("request", Request)
             base = type("RolloutScheduler", (_Rollouts, base), {})
         return base(vllm_config=vllm_config, **kwargs)
-
-
-def _can_draft(config: VllmConfig) -> bool:
-    """A rejected draft must leave nothing behind but attention entries, which get overwritten."""
-    model = config.model_config
-    standalone = getattr(current_platform, "uses_standalone_cpu_model_runner", None)
-    return not (
-        config.speculative_config
-        or (standalone and standalone())
-        or config.lora_config
-        or model.logits_processors  # They would not see the rows of a draft.
-        or model.is_hybrid
-        or model.is_attention_free
-        or config.cache_config.kv_sharing_fast_prefill
-        or config.parallel_config.pipeline_parallel_size > 1
-        or (config.scheduler_config.async_scheduling and not uses_v2_runner(config))
-    )
 
 
 class _Rollouts(_Base):  # type: ignore[misc]
     def __init__(self, vllm_config: VllmConfig, **kwargs: Any) -> None:
         super().__init__(vllm_config=vllm_config, **kwargs)
         self._host = Host(load_vocabulary(vllm_config), vllm_config.scheduler_config.max_num_seqs)
-        self._drafting = _can_draft(vllm_config)
+        self._drafting = Drafting(vllm_config, self._host) if can_draft(vllm_config) else None
+        self._follows = can_follow(vllm_config)
         self._overlaps = bool(vllm_config.scheduler_config.async_scheduling)
         self._drawing: set[str] = set()  # The rollouts whose draws are not back yet.
-        self._results: dict[str, list[Drawn]] = {}
+        self._results: list[Drawn] = []
         self._reports: dict[str, tuple[int, bytes]] = {}
         self._partial_blocks = None
         # A GPU's step has tokens to spare, and its host has no time to.
@@ -111,51 +94,57 @@ class _Rollouts(_Base):  # type: ignore[misc]
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         if not self._host:
             return super().schedule(*args, **kwargs)
-        if self._overlaps and self._drawing:
-            # The next masks and drafts depend on the tokens in flight, so sit this step out.
-            state = self.pause_state
-            self._pause_state = PauseState.PAUSED_ALL
-            try:
-                return super().schedule(*args, **kwargs)
-            finally:
-                self._pause_state = state
-        ours = {r.request_id: r for r in self.running if r.request_id in self._host}
-        decoding = [key for key, r in ours.items() if self._drafting and not r.is_prefill_chunk]
-        load = len(self.running)
-        drafts = self._host.drafts(
-            decoding,
-            max(
-                _LEAST_CHANCE,
-                load
-                / (load + _STEP_IN_TOKENS.get(self.vllm_config.device_config.device_type, 128)),
-            ),
-        )
-        for key, request in ours.items():
-            request.spec_token_ids = drafts.get(key, [])
-        return super().schedule(*args, **kwargs)
+        if self._drafting:
+            self._drafting.assign(
+                self.requests, self._drawing, len(self.running), self.current_step + 1
+            )
+        elif self.num_spec_tokens:
+            self._clear_their_drafts()
+        step = super().schedule(*args, **kwargs)
+        # As for vLLM's own grammars, the model runs at once, and only the draw waits for the last.
+        if not self._drawing.isdisjoint(step.num_scheduled_tokens):
+            step.pending_structured_output_tokens = True
+        if self._follows and self._overlaps:  # The runner then tells the scheduler its drafts.
+            step.has_structured_output_requests = True
+        return step
+
+    def _clear_their_drafts(self) -> None:
+        """vLLM fills in the placeholders of a draft only where the draw waits."""
+        for key, rollout in self._host.running.items():
+            is_known = key in self._drawing or not self._overlaps
+            if not (self._follows and rollout.drafts and is_known):
+                self.requests[key].spec_token_ids = []
 
     def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
         """vLLM calls this while the model runs, and hands the result to the workers."""
-        theirs = super().get_grammar_bitmask(scheduler_output)
-        drafts = scheduler_output.scheduled_spec_decode_tokens if self._drafting else {}
-        drawing = {
-            key: drafts.get(key, [])
-            for key in (scheduler_output.num_scheduled_tokens if self._host else ())
-            if key in self._host and not self.requests[key].is_prefill_chunk
+        theirs, host = super().get_grammar_bitmask(scheduler_output), self._host
+        drafts = scheduler_output.scheduled_spec_decode_tokens
+        rooms = {
+            key: len(drafts.get(key, ()))
+            for key in (scheduler_output.num_scheduled_tokens if host else ())
+            if key in host.running and not self.requests[key].is_prefill_chunk
         }
-        self._drawing.update(drawing)
-        return Sampling(self._host.plan(drawing), theirs) if drawing else theirs
+        if not rooms:
+            return theirs
+        for key in rooms.keys() & drafts.keys() if self._follows else ():
+            host.follow(key, drafts[key])
+        self._drawing.update(rooms)
+        least = self._drafting.least_chance if self._drafting and self._overlaps else None
+        return Sampling(host.plan(rooms, least), theirs)
 
-    def update_from_output(self, scheduler_output: Any, output: Any) -> Any:
+    def update_from_output(self, step: Any, output: Any) -> Any:
         if output.pooler_output:  # A model that generates has no other use for this field.
             (self._results,), output.pooler_output = output.pooler_output, None
-        self._drawing.difference_update(scheduler_output.num_scheduled_tokens)
-        by_client = super().update_from_output(scheduler_output, output)
+        self._drawing.difference_update(step.num_scheduled_tokens)
+        by_client = super().update_from_output(step, output)
         for outputs in by_client.values() if self._reports else ():
             for each in outputs.outputs:
                 if each.request_id in self._reports:
                     each.kv_transfer_params = {KEY: self._reports[each.request_id]}
-        self._results, self._reports = {}, {}
+        self._results, self._reports = [], {}
+        if self._drafting:
+            tokens, requests = step.total_num_scheduled_tokens, len(step.num_scheduled_tokens)
+            self._drafting.costs.step_ended(tokens, requests, goes_on=bool(self.running))
         return by_client
 
     def _update_request_with_output(
@@ -163,7 +152,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
     ) -> Any:
         if (key := request.request_id) not in self._host:
             return super()._update_request_with_output(request, new_token_ids, **kwargs)
-        used, report = self._host.absorb(key, len(new_token_ids), self._results.get(key, ()))
+        used, report = self._host.absorb(key, len(new_token_ids), self._results)
         tokens, stopped = super()._update_request_with_output(
             request, new_token_ids[:used], **kwargs
         )

@@ -1,23 +1,51 @@
 """What the adapters to both model runners share: draw a step's rows, and send the results back."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import Sampling
-from gadserve.rollout.host import Entry, pool_size
+from gadserve.rollout.plan import Plan, pool_size
 from gadserve.sampler.core import Sampler, tokens_of, unpack
-from gadserve.sampler.rows import Row
+from gadserve.sampler.rows import Drawn, Row
 from gadserve.sampler.transfer import to_device
 
+Ints = NDArray[np.integer]
+
 _CERTAIN = 1e9  # Rollouts are greedy to vLLM, so this logit makes it take our token.
-_Results = list[tuple[dict[str, slice], list[Row], Tensor]]
+
+
+class Draws:
+    """One plan as arrays, and its results. K rollouts have R rows."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.owner_R = np.repeat(np.arange(len(plan.keys)), plan.sizes)
+        self.offset_R = np.array(plan.offsets, np.int64)
+        self.drafted_K = np.fromiter(map(len, plan.drafts), np.int64, len(plan.keys))
+        self.is_draw_R = np.ones(len(plan.rows), np.bool_)
+        self.is_draw_R[:-1] = (self.offset_R[1:] != self.offset_R[:-1]) | (
+            self.owner_R[1:] != self.owner_R[:-1]
+        )
+        # vLLM may hand over a batch in parts. Each has its rows' numbers, the rows and a result.
+        self.parts: list[tuple[Ints, list[Row], Tensor]] = []
+        self.tokens: list[tuple[Ints, Tensor]] = []  # Of the draws, on the device.
+
+    def results(self) -> list[Drawn]:
+        """Read them, once they are on the host."""
+        drawn = [unpack(result, rows) for _, rows, result in self.parts]
+        if len(drawn) == 1:
+            return drawn[0]
+        numbers = np.concatenate([numbers for numbers, _, _ in self.parts])
+        return list(map(list(chain(*drawn)).__getitem__, numbers.argsort().tolist()))
 
 
 class Adapter:
@@ -27,82 +55,80 @@ class Adapter:
         capacity = pool_size(config.scheduler_config.max_num_seqs)
         self.sampler = Sampler(capacity, config.model_config.get_vocab_size(), self.device, fused)
         self.runner = runner
-        self.entries: dict[str, Entry] = {}
-        self._results: _Results = []
-        self._tokens_R = torch.empty(0)
-        self._draws: dict[str, list[int]] = {}  # For each offset of a draft: its draw in R.
+        self.draws: Draws | None = None  # Of the step that is being sampled.
         require("model runner", runner)
         require("asynchronous output", AsyncModelRunnerOutput)
         around(runner, "sample_tokens", self._sample_tokens)
 
-    def draw(
-        self, logits_BV: Tensor, sources: Mapping[str, Sequence[int]], target_BV: Tensor
-    ) -> None:
-        """`sources` gives each rollout's rows of logits by offset. The rows that `target_BV`
-        has too are made to yield the tokens drawn."""
-        rows, flat, spans, self._draws = list[Row](), list[int](), {}, {}
-        for key, places in sources.items():
-            entry, first = self.entries[key], len(rows)
-            rows += entry.rows
-            flat += [places[offset] for offset in entry.offsets]
-            spans[key] = slice(first, len(rows))
-            # A probe comes before the draw at its offset.
-            self._draws[key] = list({o: first + i for i, o in enumerate(entry.offsets)}.values())
-        if not rows:
-            return
-        result_N = self.sampler.step(logits_BV, flat, rows)
-        self._tokens_R = tokens_of(result_N, len(rows))
-        self._results.append((spans, rows, result_N.to("cpu", non_blocking=True)))
-        forced = [
-            (flat[i], i)
-            for draws in self._draws.values()
-            for i in draws
-            if flat[i] < len(target_BV)
-        ]
-        row_N, draw_N = to_device(np.array(forced).T, self.device)
-        target_BV.index_put_((row_N, self._tokens_R[draw_N]), target_BV.new_full((), _CERTAIN))
+    def takes_drafts(self) -> bool:
+        """Some attention backends treat a whole batch as prefill once a request has two tokens."""
+        groups = chain.from_iterable(getattr(self.runner, "attn_groups", ()))
+        builders = chain.from_iterable(group.metadata_builders for group in groups)
+        return all(builder.reorder_batch_threshold is None for builder in builders)
 
-    def accept(self, keys: Sequence[str], sampled_B: Tensor) -> Tensor | None:
-        """Return each request's tokens, padded with -1: one more for each guess that was right."""
-        drafts = {
-            b: e.draft for b, key in enumerate(keys) if (e := self.entries.get(key)) and e.draft
-        }
-        if not drafts:
-            return None
-        width, count = 1 + max(map(len, drafts.values())), len(self._tokens_R)
-        layout = np.full((2, len(keys), width), -1)
-        layout[0] = count + np.arange(len(keys))[:, None]
-        for b, draft in drafts.items():
-            layout[0, b, : len(draft) + 1] = self._draws[keys[b]]
-            layout[1, b, : len(draft)] = draft
-        index_BK, guess_BK = to_device(layout, self.device)
-        tokens_BK = torch.cat([self._tokens_R, sampled_B.long()])[index_BK]
-        right_BK = (tokens_BK == guess_BK).cumprod(1)
-        tokens_BK[:, 1:].masked_fill_(right_BK[:, :-1] == 0, -1)
-        return tokens_BK.to(sampled_B.dtype)
+    def draw(self, logits_BV: Tensor, source_R: Ints, target_BV: Tensor) -> None:
+        """`source_R` gives each row's logits, or is negative if they are not among these.
+
+        The rows that `target_BV` has too are made to yield the tokens drawn.
+        """
+        draws = self.draws
+        assert draws
+        numbers, rows = np.flatnonzero(source_R >= 0), draws.plan.rows
+        if not len(numbers):
+            return
+        if len(numbers) < len(rows):
+            rows, source_R = list(map(rows.__getitem__, numbers.tolist())), source_R[numbers]
+        result_N = self.sampler.step(logits_BV, source_R.tolist(), rows)
+        draws.parts.append((numbers, rows, result_N.to("cpu", non_blocking=True)))
+        tokens_R, is_draw_R = tokens_of(result_N, len(rows)), draws.is_draw_R[numbers]
+        draws.tokens.append((numbers, tokens_R))
+        forced = np.flatnonzero(is_draw_R & (source_R < len(target_BV)))
+        row_N, draw_N = to_device(np.stack([source_R[forced], forced]), self.device)
+        target_BV.index_put_((row_N, tokens_R[draw_N]), target_BV.new_full((), _CERTAIN))
+
+    def accept(self, place_K: Ints, sampled_B: Tensor) -> Tensor:
+        """Return each request's tokens, padded with -1: one more for each guess that was right.
+
+        `place_K` has each rollout's place in the batch, and `sampled_B` what vLLM took first.
+        """
+        draws = self.draws
+        assert draws
+        if not (longest := int(draws.drafted_K.max(initial=0))):
+            return sampled_B.unsqueeze(1)
+        numbers = np.concatenate([numbers for numbers, _ in draws.tokens])
+        # For each place of the result: where its token is among the draws, and what was guessed.
+        layout = np.full((2, len(sampled_B), longest + 1), -1)
+        layout[0] = len(numbers) + np.arange(len(sampled_B))[:, None]
+        own = np.flatnonzero(draws.is_draw_R[numbers])
+        owner_N, offset_N = draws.owner_R[numbers[own]], draws.offset_R[numbers[own]]
+        layout[0, place_K[owner_N], offset_N] = own
+        is_guessed = draws.is_draw_R & (draws.offset_R < draws.drafted_K[draws.owner_R])
+        guessed = place_K[draws.owner_R[is_guessed]], draws.offset_R[is_guessed]
+        layout[1][guessed] = list(chain.from_iterable(draws.plan.drafts))
+        index_BD, guess_BD = to_device(layout, self.device)
+        tokens_BD = torch.cat([*(tokens for _, tokens in draws.tokens), sampled_B.long()])[index_BD]
+        right_BD = (tokens_BD == guess_BD).cumprod(1)
+        tokens_BD[:, 1:].masked_fill_(right_BD[:, :-1] == 0, -1)
+        return tokens_BD.to(sampled_B.dtype)
 
     def _sample_tokens(self, sample_tokens: Callable[[Any], Any], given: Any) -> Any:
         if not isinstance(given, Sampling):
             return sample_tokens(given)
         with torch.inference_mode():
             self.sampler.upload(given.plan.uploads)
-        self.entries, self._results = given.plan.entries, []
+        self.draws = draws = Draws(given.plan)
         try:
             output = sample_tokens(given.theirs)
         finally:
-            self.entries = {}
+            self.draws = None
         if isinstance(output, AsyncModelRunnerOutput):
             # vLLM's own copy to the host is queued behind ours, and `get_output` waits for it.
-            results = self._results
-            around(output, "get_output", lambda get_output: _with_results(get_output(), results))
+            around(output, "get_output", lambda get_output: _with_results(get_output(), draws))
             return output
-        return _with_results(output, self._results)
+        return _with_results(output, draws)
 
 
-def _with_results(output: Any, results: _Results) -> Any:
-    if results:
-        lists = [(spans, unpack(result, rows)) for spans, rows, result in results]
-        output.pooler_output = [
-            {key: rows[span] for spans, rows in lists for key, span in spans.items()}
-        ]
+def _with_results(output: Any, draws: Draws) -> Any:
+    if draws.parts:
+        output.pooler_output = [draws.results()]
     return output

@@ -13,8 +13,8 @@ _Base: Any = resolve_obj_by_qualname(_own) if _own else object
 
 
 class Extension(_Base):  # type: ignore[misc]
-    def gadserve_install(self) -> None:
-        """Each API process calls this before it serves."""
+    def gadserve_install(self) -> bool:
+        """Each API process calls this before it serves. Return whether drafts may pay here."""
         runner = self.model_runner
         if not hasattr(runner, "gadserve"):
             if uses_v2_runner(self.vllm_config):
@@ -26,6 +26,7 @@ class Extension(_Base):  # type: ignore[misc]
 
                 runner.gadserve = V1Adapter(runner)
                 _prepare_pipeline_stage(runner)
+        return bool(runner.gadserve.takes_drafts())
 
 
 def _prepare_pipeline_stage(runner: Any) -> None:

@@ -1,5 +1,6 @@
 """The sampler as a logits processor of the V2 model runner, which vLLM uses on GPUs."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,8 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext, 
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import KEY
 from gadserve.integration.worker.adapter import Adapter
-from gadserve.rollout.host import LONGEST_DRAFT
+from gadserve.rollout.drafts import LONGEST_DRAFT, SEQUEL_WIDTH
+from gadserve.rollout.plan import PLACEHOLDER
 from gadserve.sampler.transfer import to_device
 
 
@@ -23,34 +25,29 @@ class V2Adapter(Adapter, LogitsProcessor):
         require("V2 model runner", runner)
         super().__init__(runner)
         self._batch: Any = None
+        self._place_K = np.zeros(0, np.int64)  # Of each rollout, in the batch.
         if runner.sampler is not None:  # Only the last stage of a pipeline samples.
             runner.sampler.logits_processors.append(self)
             around(runner, "sample", self._sample)
         if runner.speculative_config is None:
             around(runner, "prepare_inputs", self._prepare_inputs)
-            shape = (runner.req_states.max_num_reqs, LONGEST_DRAFT)
-            self._drafts_SK = torch.zeros(shape, dtype=torch.int64, device=self.device)
+            # A row for each of the runner's slots, and one for the sequels that were not picked.
+            shape = (runner.req_states.max_num_reqs + 1, LONGEST_DRAFT)
+            self._drafts_SD = torch.zeros(shape, dtype=torch.int64, device=self.device)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         return KEY in (sampling_params.extra_args or ())
 
     def apply(self, logits: Tensor, ctx: LogitsContext) -> Tensor:
-        if self.entries:
+        if draws := self.draws:
             # With speculative decoding vLLM may pass the batch in parts.
-            batch, sources, row = self._batch, {}, 0
-            counts = np.diff(batch.cu_num_logits_np).tolist()
-            requests = dict(
-                zip(
-                    batch.idx_mapping_np.tolist(),
-                    zip(batch.req_ids, counts, strict=False),
-                    strict=False,
-                )
-            )
-            for key, count in map(requests.__getitem__, ctx.idx_mapping_np.tolist()):
-                if key in self.entries:
-                    sources[key] = range(row, row + count)
-                row += count
-            self.draw(logits, sources, logits)
+            batch, slots = self._batch, self.runner.req_states.max_num_reqs
+            count_S, first_S = np.zeros(slots, np.int64), np.full(slots, -1)
+            count_S[batch.idx_mapping_np] = np.diff(batch.cu_num_logits_np)[: len(batch.req_ids)]
+            counts = count_S[ctx.idx_mapping_np]
+            first_S[ctx.idx_mapping_np] = counts.cumsum() - counts
+            first_R = first_S[batch.idx_mapping_np[self._place_K]][draws.owner_R]
+            self.draw(logits, np.where(first_R < 0, -1, first_R + draws.offset_R), logits)
         return logits
 
     def _prepare_inputs(
@@ -59,27 +56,54 @@ class V2Adapter(Adapter, LogitsProcessor):
         if not (drafts := step.scheduled_spec_decode_tokens):
             return prepare(step, *args, **kwargs)
         runner, states = self.runner, self.runner.req_states
-        slots = np.array([states.req_id_to_index[key] for key in drafts])
-        padded = np.array([draft + [0] * (LONGEST_DRAFT - len(draft)) for draft in drafts.values()])
-        self._drafts_SK[to_device(slots, self.device)] = to_device(padded, self.device)
+        known = [
+            [states.req_id_to_index[key], *draft, *[0] * (LONGEST_DRAFT - len(draft))]
+            for key, draft in drafts.items()
+            if draft[0] != PLACEHOLDER
+        ]
+        if known:
+            known_ND = to_device(np.array(known), self.device)
+            self._drafts_SD[known_ND[:, 0]] = known_ND[:, 1:]
         usual = states.draft_tokens, runner.decode_query_len
-        states.draft_tokens, runner.decode_query_len = self._drafts_SK, LONGEST_DRAFT + 1
+        states.draft_tokens, runner.decode_query_len = self._drafts_SD, LONGEST_DRAFT + 1
         try:
             return prepare(step, *args, **kwargs)
         finally:
             states.draft_tokens, runner.decode_query_len = usual
 
     def _sample(self, sample: Callable[..., Any], hidden: Tensor, batch: Any, masks: Any) -> Any:
-        self._batch = batch
+        self._batch, draws = batch, self.draws
+        if draws:
+            places = dict(zip(batch.req_ids, itertools.count(), strict=False))
+            self._place_K = np.fromiter(map(places.__getitem__, draws.plan.keys), np.int64)
         output, sampled_B, rejected_B = sample(hidden, batch, masks)
-        if batch.num_draft_tokens and self.runner.speculative_config is None:
+        if self.runner.speculative_config is not None:
+            return output, sampled_B, rejected_B
+        if batch.num_draft_tokens:
             starts = batch.cu_num_logits
             first_B = output.sampled_token_ids[starts[:-1].long(), 0]
-            tokens_BK = self.accept(batch.req_ids, first_B)
-            tokens_BK = first_B.unsqueeze(1) if tokens_BK is None else tokens_BK
-            right_B = (tokens_BK[:, 1:] >= 0).sum(1, dtype=sampled_B.dtype)
+            tokens_BD = self.accept(self._place_K, first_B) if draws else first_B.unsqueeze(1)
+            right_B = (tokens_BD[:, 1:] >= 0).sum(1, dtype=sampled_B.dtype)
             # A request that is still in its prefill has sampled none, and has no draft.
             sampled_B, rejected_B = sampled_B + right_B, starts.diff() - 1 - right_B
-            output.sampled_token_ids = tokens_BK
+            output.sampled_token_ids = tokens_BD
             output.num_sampled, output.num_rejected = sampled_B, rejected_B
+        if draws:
+            self._pick_sequels(draws.plan.sequels, output.sampled_token_ids)
         return output, sampled_B, rejected_B
+
+    def _pick_sequels(self, sequels: list[bytes], tokens_BD: Tensor) -> None:
+        """Make ready the next step's drafts, which the host does not know yet.
+
+        No sequel has a drafted token for its own, so one that stands among the tokens is the last.
+        """
+        if not (packed := b"".join(sequels)):
+            return
+        counts = np.fromiter(map(len, sequels), np.int64, len(sequels)) // (4 * SEQUEL_WIDTH)
+        place_C = self._place_K.repeat(counts)
+        given = np.frombuffer(packed, np.int32).reshape(-1, SEQUEL_WIDTH)
+        columns = [place_C, self._batch.idx_mapping_np[place_C], given]
+        sequels_CW = to_device(np.column_stack(columns), self.device)
+        place, slot, offset, token = sequels_CW[:, :4].unbind(1)
+        slot = torch.where(tokens_BD[place, offset] == token, slot, len(self._drafts_SD) - 1)
+        self._drafts_SD[slot] = sequels_CW[:, 4:]

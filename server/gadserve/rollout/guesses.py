@@ -1,0 +1,122 @@
+"""Guess one token: by habit, from the grammar, from the passage, or from an earlier run."""
+
+from array import array
+from typing import NamedTuple
+
+from gadserve.constraint.reader import Cursor
+from gadserve.rollout.habits import RUNS, Habit, Habits
+from gadserve.rollout.places import Place
+from gadserve.rollout.walk import Walk
+
+_BLANKS = frozenset(b" \t\r\n")
+_LOOKAHEAD = 24
+_NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hold no free text.
+_FEW_PLACES = 4
+_SURE = 0.9
+_WELL_KNOWN = 12  # After so many tokens at a place, its habit is not second-guessed.
+_LONGEST_RUN = max(RUNS)
+_COPIES = [(4 * size, f"copy{size}") for size in sorted(RUNS)]  # In bytes.
+_COPY_WINDOW = 4 * 8192
+
+
+class Guess(NamedTuple):
+    chance: float
+    token: int
+    source: str = ""  # For the guesses whose chance is their source's record.
+
+
+class Guesser:
+    """Guesses for one rollout. With `learns` off they depend on nothing but the request."""
+
+    def __init__(self, walk: Walk, habits: Habits, read: list[int], learns: bool) -> None:
+        self._walk, self._habits, self._learns = walk, habits, learns
+        self._read = bytearray(array("i", read[-_COPY_WINDOW // 4 :]))  # Prompt and answer.
+
+    def has_habits(self, place: Place) -> bool:
+        return place.mask.size <= _NARROW and not place.in_string
+
+    def guesses(self, cursor: Cursor | None, place: Place, draft: list[int]) -> list[Guess]:
+        """Guess the token after the draft, best first. Without a tracker there is no cursor."""
+        usual, allows = list[Guess](), place.mask.allows
+        if self._learns and self.has_habits(place):
+            for habit in self._habits_at(cursor, place):
+                if usual := [Guess(*each) for each in habit.chances() if allows(each[1])]:
+                    if usual[0].chance >= _SURE or habit.total >= _WELL_KNOWN:
+                        return usual
+                    break
+        found = [self._copied(draft)]
+        if cursor and place.steered:
+            found.append(self._quoted(cursor))
+        if cursor and place.mask.size <= _NARROW and not usual:
+            found.append(self._forced(cursor))
+        records = self._habits.records
+        own = [
+            Guess(records[each[0]], each[1], each[0]) for each in found if each and allows(each[1])
+        ]
+        return sorted(usual + own, reverse=True)
+
+    def observe(
+        self, cursor: Cursor | None, place: Place, guesses: list[Guess], token: int
+    ) -> None:
+        self._read += token.to_bytes(4, "little")
+        if self._learns:
+            if self.has_habits(place):
+                for habit in self._habits_at(cursor, place):
+                    habit.count(token)
+            if guesses and guesses[0].source:
+                self._habits.record(guesses[0].source, guesses[0].token == token)
+
+    def _habits_at(self, cursor: Cursor | None, place: Place) -> tuple[Habit, ...]:
+        """The place's own, and then its mask's."""
+        if cursor is None:
+            return (self._habits.of_mask(hash(place.mask.key)),)
+        if (known := place.habits.get(style := style_of(cursor))) is None:
+            shared = self._habits.of_mask((hash(place.mask.key), style, cursor.in_key))
+            known = place.habits[style] = (Habit(), shared)
+        return known
+
+    def _forced(self, cursor: Cursor) -> tuple[str, int] | None:
+        """Follow the grammar while it leaves no choice but that of white space."""
+        state, text = cursor.state, cursor.text[-1:] or b" "
+        while len(text) < _LOOKAHEAD and state.distance:
+            choices = state.next_bytes()
+            if text.endswith((b":", b",")) and ord(" ") in choices:
+                choices = {ord(" ")}
+            elif len(choices) > 1:
+                choices -= _BLANKS
+            if len(choices) != 1:
+                break
+            text += bytes(choices)
+            state = state.step(text[-1]) or state
+        return self._spelt("forced", text[1:])
+
+    def _quoted(self, cursor: Cursor) -> tuple[str, int] | None:
+        rules = self._walk.rules
+        for reader in rules.steering(cursor):
+            matches = reader.find(cursor.text[cursor.opened :], rules.passage(cursor, reader))
+            if text := reader.matcher.ahead(matches, _FEW_PLACES, _LOOKAHEAD):
+                return self._spelt("quote", text)
+        return None
+
+    def _spelt(self, source: str, text: bytes) -> tuple[str, int] | None:
+        token = self._walk.vocabulary.longest(text)
+        return None if token is None else (source, token)
+
+    def _copied(self, draft: list[int]) -> tuple[str, int] | None:
+        """Go on with the longest run of the last tokens that the model has read before."""
+        read, found = self._read, None
+        recent = read[-4 * _LONGEST_RUN :] + array("i", draft[-_LONGEST_RUN:])
+        start, end = max(len(read) - _COPY_WINDOW, 0), len(read) - 4
+        for size, source in _COPIES:
+            # A longer run ends no later than the last of the shorter ones.
+            if size > len(recent) or (at := read.rfind(recent[-size:], start, end)) < 0 or at % 4:
+                break
+            end = at + size
+            found = source, int.from_bytes(read[end : end + 4], "little")
+        return found if found and found[1] < self._walk.vocabulary.size else None
+
+
+def style_of(cursor: Cursor) -> int:
+    """What a habit depends on beside the place: the last byte, and whether lines are broken."""
+    text = cursor.text
+    return text[-1] + 256 * (b"\n" in text[:8]) if text else -1
