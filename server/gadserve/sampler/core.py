@@ -1,55 +1,64 @@
 """The batched step."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from operator import attrgetter
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gadserve.sampler import cpu
+from gadserve.sampler.packing import Sources, pack
 from gadserve.sampler.pool import Pool
-from gadserve.sampler.rows import WIDTH, Drawn, Row, Upload
+from gadserve.sampler.rows import WIDTH, Drawn, Row, Shaping, Upload
 from gadserve.sampler.shaping import shape
-from gadserve.sampler.transfer import to_device
 
 
 class Sampler:
-    """`fused` picks the Triton kernels, which need a GPU or Triton's interpreter."""
+    """`fused` picks the Triton kernels, which need a GPU or Triton's interpreter.
+
+    `capacity` is the number of masks in the pool, and of the rows that there is scratch for.
+    """
 
     def __init__(self, capacity: int, vocabulary: int, device: torch.device, fused: bool) -> None:
-        self._vocabulary, self._fused = vocabulary, fused
+        self._vocabulary, self._kernels = vocabulary, None
         self._pool = Pool(capacity, vocabulary, device, fused)
+        if fused:
+            from gadserve.sampler.launching import Kernels
+
+            self._kernels = Kernels(self._pool.bits_PW, vocabulary)
 
     def upload(self, uploads: Sequence[Upload]) -> None:
         self._pool.upload(uploads)
 
-    def step(self, logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row]) -> Tensor:
+    def step(self, logits_BV: Tensor, sources: Sources, rows: Sequence[Row]) -> Tensor:
         """Draw for each row from its source in B. `unpack` reads the result. No host sync."""
         logits_BV = logits_BV[:, : self._vocabulary]
-        if any(row.shaping for row in rows):
-            logits_BV = shape(logits_BV, sources, rows, self._pool.bits_PW)
-            sources = range(len(rows))
-        drawn_N = self._draw(logits_BV, sources, rows).view(-1)
-        if not (peeks := b"".join(row.peek for row in rows)):
-            return drawn_N
-        owners = np.repeat(sources, [len(row.peek) // 4 for row in rows])
-        row_P, token_P = to_device(
-            np.stack([owners, np.frombuffer(peeks, np.int32)]), drawn_N.device
-        )
-        return torch.cat([drawn_N, logits_BV[row_P, token_P].float()])
-
-    def _draw(self, logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row]) -> Tensor:
-        if self._fused:
-            from gadserve.sampler import kernel
-
-            return kernel.step(logits_BV, sources, rows, self._pool.bits_PW)
+        if self._kernels:
+            return self._kernels.step(logits_BV, len(rows), pack(sources, rows))
+        drawn, peeked, forms = [], [], self._pool.forms
         with np.errstate(all="ignore"):
-            drawn = [
-                cpu.draw(logits_BV[source].float().numpy(), row, self._pool.forms[row.mask])[:WIDTH]
-                for source, row in zip(sources, rows, strict=True)
-            ]
-        return torch.from_numpy(np.array(drawn, np.float32))
+            for source, row in zip(sources, rows, strict=True):
+                logits_V, mask = shape(logits_BV[source].float().numpy(), row, forms)
+                drawn.append(cpu.draw(logits_V, row, mask)[:WIDTH])
+                if row.peek:
+                    peeked.append(logits_V[np.frombuffer(row.peek, np.int32)])
+        return torch.from_numpy(np.concatenate([np.array(drawn, np.float32).ravel(), *peeked]))
+
+    def warm_up(self, dtypes: Iterable[torch.dtype]) -> None:
+        """Compile and load each kernel that a step may launch. Call it before any upload."""
+        if not self._kernels:
+            return
+        bits_PW, token = self._pool.bits_PW, bytes(4)
+        self.upload([Upload(0, bits=bytes(4 * bits_PW.shape[1]))])
+        self.upload([Upload(0, tokens=token)])
+        shaped = Row(0, 1, 0, shaping=Shaping(top_k=1, presence=1), seen=token, counts=token)
+        for dtype in dtypes:
+            logits_1V = bits_PW.new_zeros((1, self._vocabulary), dtype=dtype)
+            for row in (Row(0, 1, 0), shaped):
+                self.step(logits_1V, [0], [row])
 
 
 def tokens_of(result_N: Tensor, count: int) -> Tensor:
@@ -59,10 +68,11 @@ def tokens_of(result_N: Tensor, count: int) -> Tensor:
 
 def unpack(result_N: Tensor, rows: Sequence[Row]) -> list[Drawn]:
     """Read a step's result, once it is on the host."""
-    numbers = result_N.numpy()
-    peeked = io.BytesIO(numbers[len(rows) * WIDTH :].tobytes())
-    drawn = numbers[: len(rows) * WIDTH].reshape(-1, WIDTH).tolist()
-    return [
-        Drawn._make((*each, peeked.read(len(row.peek))))
-        for each, row in zip(drawn, rows, strict=True)
-    ]
+    numbers_N, end = result_N.numpy(), len(rows) * WIDTH
+    peeked: Iterable[bytes] = repeat(b"")
+    if len(numbers_N) > end:
+        read = io.BytesIO(numbers_N[end:].tobytes()).read
+        peeked = map(read, map(len, map(attrgetter("peek"), rows)))
+    fields = zip(*numbers_N[:end].reshape(-1, WIDTH).T.tolist(), peeked, strict=False)
+    # `Drawn._make` would run Python for each row.
+    return list(map(tuple.__new__, repeat(Drawn), fields))

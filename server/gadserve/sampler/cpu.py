@@ -36,6 +36,14 @@ def mask_form(bits: bytes, vocabulary: int) -> MaskForm:
     return MaskForm(bits=bits)
 
 
+def tokens_in(mask: MaskForm, vocabulary: int) -> NDArray[np.intp]:
+    if mask.allowed is not None:
+        return mask.allowed
+    if mask.banned is not None:
+        return np.delete(np.arange(vocabulary), mask.banned)
+    return np.flatnonzero(_unpack(mask.bits, vocabulary))
+
+
 def _exponentials(x_N: Floats) -> tuple[Floats, float]:
     top = x_N.max(initial=-np.inf)
     shifted_N = x_N - top
@@ -67,7 +75,7 @@ def draw(logits_V: Floats, row: Row, mask: MaskForm) -> Drawn:
         x_N = x_V.copy()
         x_N[mask.banned] = -np.inf
     else:
-        ids_N = np.flatnonzero(_unpack(mask.bits, len(x_V))) if ids_N is None else ids_N
+        ids_N = tokens_in(mask, len(x_V))
         x_N = x_V[ids_N]
 
     e_N, peak = _exponentials(x_N)
