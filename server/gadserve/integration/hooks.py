@@ -95,6 +95,7 @@ HOOKS: dict[str, list[Hook]] = {
     "cache manager": [_hook("wraps", "get_computed_blocks", "reuse a part of a block")],
     "block pool": [_hook("uses", "_insert_block_hash", "keep a part of a block")],
     # In each worker.
+    "worker": [_hook("wraps", "determine_available_memory", "reserve the sampler's memory first")],
     "model runner": [_hook("wraps", "sample_tokens", "take the rows and return the draws")],
     "V1 model runner": [_hook("wraps", "_prepare_inputs _sample", "score and accept drafts")],
     "V2 model runner": [_hook("wraps", "prepare_inputs sample", "score and accept drafts")],

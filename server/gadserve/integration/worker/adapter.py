@@ -1,6 +1,5 @@
 """What the adapters to both model runners share: draw a step's rows, and send the results back."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +10,9 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import Sampling
-from gadserve.rollout.host import Entry, pool_size
-from gadserve.sampler.core import Sampler, tokens_of, unpack
+from gadserve.integration.worker.reserving import sampler_of
+from gadserve.rollout.host import Entry
+from gadserve.sampler.core import tokens_of, unpack
 from gadserve.sampler.rows import Row
 from gadserve.sampler.transfer import to_device
 
@@ -22,10 +22,7 @@ _Results = list[tuple[dict[str, slice], list[Row], Tensor]]
 
 class Adapter:
     def __init__(self, runner: Any) -> None:
-        config, self.device = runner.vllm_config, runner.device
-        fused = self.device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
-        capacity = pool_size(config.scheduler_config.max_num_seqs)
-        self.sampler = Sampler(capacity, config.model_config.get_vocab_size(), self.device, fused)
+        self.device, self.sampler = runner.device, sampler_of(runner)
         self.runner = runner
         self.entries: dict[str, Entry] = {}
         self._results: _Results = []

@@ -7,12 +7,13 @@ from vllm.distributed import get_pp_group
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from gadserve.integration.wire import OWN_EXTENSION, uses_v2_runner
+from gadserve.integration.worker.reserving import Reserving
 
 _own = os.environ.get(OWN_EXTENSION)
 _Base: Any = resolve_obj_by_qualname(_own) if _own else object
 
 
-class Extension(_Base):  # type: ignore[misc]
+class Extension(Reserving, _Base):  # type: ignore[misc]
     def gadserve_install(self) -> None:
         """Each API process calls this before it serves."""
         runner = self.model_runner
