@@ -11,7 +11,7 @@ import torch
 from gadserve.integration.tokens import load_vocabulary
 from gadserve.rollout.plan import pool_size
 from gadserve.sampler.core import Sampler
-from gadserve.sampler.packing import pack
+from gadserve.sampler.packing import Sources, pack
 from gadserve.sampler.rows import Row, Upload
 from gadserve.sampler.transfer import to_device
 from numpy.typing import NDArray
@@ -55,7 +55,7 @@ class ReplayingSampler(Sampler):
         with self._clock.running(False):
             self._masks |= {each.place: _read(each) for each in uploads}
 
-    def step(self, logits_BV: Tensor, sources: Sequence[int], rows: Sequence[Row]) -> Tensor:
+    def step(self, logits_BV: Tensor, sources: Sources, rows: Sequence[Row]) -> Tensor:
         to_device(pack(sources, rows).words, logits_BV.device)
         with self._clock.running(False):
             drawn, peeked = array("f"), array("f")

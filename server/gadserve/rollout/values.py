@@ -60,7 +60,10 @@ class _Evidence:
     def add(self, context: int, teacher: int, value: float, now: int) -> None:
         if value > self.mean + tuning.VALUE_SURPRISE * (1 + self.spread):
             self.found.clear()
-        before, is_alone = self.found.get(context, value), self.teachers.get(context, teacher) == teacher
+        before, is_alone = (
+            self.found.get(context, value),
+            self.teachers.get(context, teacher) == teacher,
+        )
         remember(self.teachers, context, teacher if is_alone else None)
         lowest = before + tuning.VALUE_FALL * (value - before) if is_alone else before
         remember(self.found, context, max(value, lowest))

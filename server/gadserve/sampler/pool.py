@@ -16,13 +16,14 @@ class Pool:
     def __init__(self, capacity: int, vocabulary: int, device: torch.device, fused: bool) -> None:
         self._vocabulary, self._fused = vocabulary, fused
         words = -(-vocabulary // 32)
-        self.bits_PW = torch.zeros((capacity, words), dtype=torch.int32, device=device)
+        self.bits_PW = torch.zeros((capacity * fused, words), dtype=torch.int32, device=device)
         self.forms: dict[int, cpu.MaskForm] = {}
 
     def upload(self, uploads: Sequence[Upload]) -> None:
         new = {upload.place: upload for upload in uploads}.values()
         if not self._fused:
             self.forms |= {each.place: self._form(each) for each in new}
+            return
         if dense := [each for each in new if each.bits]:
             self._upload_bits(dense)
         if sparse := [each for each in new if not each.bits]:

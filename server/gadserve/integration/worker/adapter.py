@@ -1,6 +1,5 @@
 """What the adapters to both model runners share: draw a step's rows, and send the results back."""
 
-import os
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -13,8 +12,9 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import Sampling
-from gadserve.rollout.plan import Plan, pool_size
-from gadserve.sampler.core import Sampler, tokens_of, unpack
+from gadserve.integration.worker.reserving import sampler_of
+from gadserve.rollout.plan import Plan
+from gadserve.sampler.core import tokens_of, unpack
 from gadserve.sampler.rows import Drawn, Row
 from gadserve.sampler.transfer import to_device
 
@@ -50,10 +50,7 @@ class Draws:
 
 class Adapter:
     def __init__(self, runner: Any) -> None:
-        config, self.device = runner.vllm_config, runner.device
-        fused = self.device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
-        capacity = pool_size(config.scheduler_config.max_num_seqs)
-        self.sampler = Sampler(capacity, config.model_config.get_vocab_size(), self.device, fused)
+        self.device, self.sampler = runner.device, sampler_of(runner)
         self.runner = runner
         self.draws: Draws | None = None  # Of the step that is being sampled.
         require("model runner", runner)
@@ -78,7 +75,7 @@ class Adapter:
             return
         if len(numbers) < len(rows):
             rows, source_R = list(map(rows.__getitem__, numbers.tolist())), source_R[numbers]
-        result_N = self.sampler.step(logits_BV, source_R.tolist(), rows)
+        result_N = self.sampler.step(logits_BV, source_R, rows)
         draws.parts.append((numbers, rows, result_N.to("cpu", non_blocking=True)))
         tokens_R, is_draw_R = tokens_of(result_N, len(rows)), draws.is_draw_R[numbers]
         draws.tokens.append((numbers, tokens_R))
