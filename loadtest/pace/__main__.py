@@ -34,8 +34,8 @@ from loadtest.pace.loads import CASES, LOADS, Request
 NAMES = ("repeated", "fresh", "text", "quotes", "tools", "sql", "bystander")
 CAVEAT = (
     "Simulated, not measured on a GPU. Left out: HTTP, tokenising, the model runner's own host "
-    "work, the time of the sampling kernels, the loss of a CUDA graph, and any wait for a core by "
-    "compiles or the API's side."
+    "work, the time of the sampling kernels, the loss of a CUDA graph, full garbage collections, "
+    "and any wait for a core by compiles or the API's side."
 )
 
 
@@ -47,6 +47,7 @@ class Server:
 
     async def measure(self, name: str, clients: int, price: float = 1) -> Figures:
         self.frontend.clock.price = price
+        gc.collect()
         if name != "bystander":
             return await Cell(self.frontend, self.core, await self._warm(name), clients).measure()
         plain, beside = await self._warm("plain"), await self._warm("repeated")
@@ -70,11 +71,13 @@ class Server:
 async def measure(args: argparse.Namespace) -> list[Json]:
     asyncio.get_running_loop().set_default_executor(Inline())
     stock, ours, rows = Server(False, args), Server(True, args), []
+    # A full collection would go through the API's objects too, which no engine holds.
+    gc.set_threshold(*gc.get_threshold()[:2], sys.maxsize >> 32)
     await ours.frontend.install(load_vocabulary(ours.core.vllm_config), Defaults())
     for name in args.loads:
         for clients in (each for each in args.clients if each > 1 or name != "bystander"):
             theirs, figures = await stock.measure(name, clients), await ours.measure(name, clients)
-            with ours.core.accounting():
+            with ours.core.account.counting():
                 limit = await ours.measure(name, clients, price=0)
             rows.append(_row(name, clients, theirs, figures, limit))
             if args.json:

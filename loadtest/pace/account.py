@@ -1,46 +1,44 @@
 """How much of the engine's time is spent in gadserve's code, and not in vLLM's."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
-from unittest.mock import patch
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
 
-from gadserve.integration.hooks import HOOKS
-from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+import gadserve
+import vllm
 
 from loadtest.pace.clock import Clock
 
-_OVERRIDDEN = [
-    name for hook in HOOKS["scheduler"] if hook.use == "overrides" for name in hook.names
-]
+_OURS, _THEIRS = (str(Path(package.__file__ or "").parent) for package in (gadserve, vllm))
+_INTERVAL = 0.0005
 
 
 class Account:
-    """Each of our scheduler's methods turns the count on, and vLLM's method within it off.
-
-    Around the model runner, all that is on the clock is our adapter.
-    """
+    """It samples the stack. A library's time counts for whichever of the two called it."""
 
     def __init__(self, clock: Clock) -> None:
-        self.seconds, self._clock = 0.0, clock
+        self.seconds, self._clock, self._sampled = 0.0, clock, 0.0
 
     @contextmanager
-    def counting(self, scheduler: Any, runner: Any) -> Iterator[None]:
-        with ExitStack() as stack:
-            for name in _OVERRIDDEN:
-                for owner, sign in ((type(scheduler), 1), (AsyncScheduler, -1)):
-                    counted = self._counted(getattr(owner, name), sign)
-                    stack.enter_context(patch.object(owner, name, counted))
-            for name in ("prepare_inputs", "sample_tokens", "read"):
-                counted = self._counted(getattr(runner, name), 1)
-                stack.enter_context(patch.object(runner, name, counted))
+    def counting(self) -> Iterator[None]:
+        self._sampled = self._clock.glimpse()
+        usual = signal.signal(signal.SIGALRM, self._sample)
+        signal.setitimer(signal.ITIMER_REAL, _INTERVAL, _INTERVAL)
+        try:
             yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, usual)
 
-    def _counted(self, method: Callable[..., Any], sign: int) -> Callable[..., Any]:
-        def counted(*args: Any, **kwargs: Any) -> Any:
-            began = self._clock.work
-            result = method(*args, **kwargs)
-            self.seconds += sign * (self._clock.work - began)
-            return result
+    def _sample(self, number: int, frame: FrameType | None) -> None:
+        if self._clock.is_running:
+            before, self._sampled = self._sampled, self._clock.glimpse()
+            self.charge(frame, self._sampled - before)
 
-        return counted
+    def charge(self, frame: FrameType | None, seconds: float) -> None:
+        while frame and not frame.f_code.co_filename.startswith((_OURS, _THEIRS)):
+            frame = frame.f_back
+        if frame and frame.f_code.co_filename.startswith(_OURS):
+            self.seconds += seconds

@@ -99,7 +99,7 @@ class Cell:
         totals = {
             "seconds": device.clock.now,
             "host": device.clock.work,
-            "own": self.core.own_seconds(),
+            "own": self.core.account.seconds,
             "idle": device.idle_seconds(),
             "tokens": self.frontend.tokens,
         }

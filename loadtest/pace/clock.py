@@ -17,14 +17,22 @@ class Clock:
 
     @property
     def now(self) -> float:
-        self._run(self._mark is not None)
+        self._run(self.is_running)
         return self._now
 
     @property
     def work(self) -> float:
         """The seconds of real code so far."""
-        self._run(self._mark is not None)
+        self._run(self.is_running)
         return self.worked
+
+    @property
+    def is_running(self) -> bool:
+        return self._mark is not None
+
+    def glimpse(self) -> float:
+        """As `work`, but safe in a signal handler."""
+        return self.worked + (0 if self._mark is None else self._read() - self._mark)
 
     def set(self, moment: float) -> None:
         self._now = moment
@@ -38,7 +46,7 @@ class Clock:
 
     @contextmanager
     def running(self, runs: bool = True) -> Iterator[None]:
-        ran = self._mark is not None
+        ran = self.is_running
         self._run(runs)
         try:
             yield

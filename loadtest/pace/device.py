@@ -152,9 +152,6 @@ class Runner:
             places = {name: place for place, name in enumerate(names)}
             return _Output(ModelRunnerOutput(names, places, sampled))
 
-    def read(self, output: _Output) -> ModelRunnerOutput:
-        return output.get_output()
-
 
 class Device:
     """The executor. Work is done in the order of its launch, and a draw takes no time."""
@@ -179,7 +176,7 @@ class Device:
     def sample_tokens(self, masks: Any, non_block: bool = False) -> Future[Any]:
         output = self.runner.sample_tokens(masks)
         self._free_at = max(self._free_at, self.clock.now)
-        return _Pending(self.clock, self._free_at, lambda: self.runner.read(output))
+        return _Pending(self.clock, self._free_at, output.get_output)
 
     def idle_seconds(self) -> float:
         return max(self._free_at, self.clock.now) - self.busy

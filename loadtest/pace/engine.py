@@ -1,7 +1,6 @@
 """vLLM's engine core as it runs on a GPU, stock or with our scheduler, over a simulated device."""
 
 import os
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -50,7 +49,7 @@ class SimulatedCore(EngineCore):
         self.device: Device = self.model_executor
         clock, manager = self.device.clock, self.structured_output_manager
         scheduler: Any = self.scheduler
-        self._own = Account(clock)
+        self.account = Account(clock)
         if ours:
             self.compilers = Compilers(clock, lambda program, _: program)
             scheduler._host._loader = scheduler._host._slow_loader = self.compilers
@@ -60,13 +59,6 @@ class SimulatedCore(EngineCore):
             self.compilers = Compilers(clock, _grammar_of)
             manager.executor = self.compilers  # type: ignore[assignment]
             manager.executor_for_fillmask = Helpers(clock)  # type: ignore[assignment]
-
-    def own_seconds(self) -> float:
-        return self._own.seconds
-
-    def accounting(self) -> AbstractContextManager[None]:
-        """Count the time in gadserve's code. The counting itself slows the host."""
-        return self._own.counting(self.scheduler, self.device.runner)
 
     def _initialize_kv_caches(self, vllm_config: VllmConfig) -> KVCacheConfig:
         register_all_kvcache_specs(vllm_config)

@@ -122,7 +122,7 @@ def random_text(rng, pieces=PIECES):
 def written_under_the_mask(rng, spans, name):
     """Yield each string that may close, along one random way through the mask."""
     written = b""
-    while len(tokens := spans.following(written, name, VOCABULARY, None)):
+    while tokens := sorted(spans.following(written, name, VOCABULARY, None).tokens):
         written += TOKENS[rng.choice(tokens)]
         if spans.allows(written, name, True, None):
             yield json.loads(b'"' + written + b'"')
@@ -204,5 +204,5 @@ def test_a_long_source_takes_linear_room(unit):
 
 def test_a_repetitive_source_is_followed_by_a_few_matches():
     spans = reader({"p": "0, " * 100_000})
-    assert len(spans.find(b"0, " * 200, None)) <= 2
+    assert len(spans.find(b"0, " * 200, None).matches) <= 2
     assert not spans.allows(b"0, " * 200 + b"1", None, False, None)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from functools import cached_property
+from array import array
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from operator import eq
 
@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 import xgrammar as xgr
 
-from gadserve.constraint.expr import BLANKS, Flag
+from gadserve.constraint.exact_masks import exact_masks
+from gadserve.constraint.expr import Flag
 from gadserve.constraint.markup import Markup
 from gadserve.constraint.mask import Mask
 from gadserve.constraint.reader import Cursor, StringRules
@@ -61,7 +62,7 @@ class Masker:
             Markup(vocabulary, program.special),
             program.special_prose,
         )
-        self._usable = vocabulary.usable(program.special)
+        self._special, self._usable = program.special, vocabulary.usable(program.special)
         self._bitmask = np.zeros((1, len(self._usable)), np.int32)
         self._has_rules = any(slot.has_rules for slot in self.slots)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes
@@ -73,7 +74,6 @@ class Masker:
         self._distinct: dict[bytes, Mask] = {}  # By the bits that XGrammar gave, or their own.
         self._rulings: dict[State, Ruling] = {}
         self._closings: dict[State, list[int] | None] = {}
-        self._one_text: dict[bytes, bool] = {}
         self._mask_bytes = 0
 
     def memory(self) -> int:
@@ -103,29 +103,20 @@ class Masker:
     ) -> Mask:
         if state is not None and (known := self._masks.get(state)):
             return known
-        matcher.seek(settled, guessed).fill_next_token_bitmask(self._bitmask)
-        words = self._bitmask[0].view(np.uint32)
-        if not (self._special_prose and state and state.flags & Flag.PROSE):
-            words &= self._usable
+        loose = partial(self._xgrammar_mask, state, matcher, settled, guessed)
         if state is None:
-            bits = words.tobytes()
-            return self._distinct.get(bits) or self._keep(
-                bits, Mask.of_words(words, self.vocabulary)
-            )
-        mask = Mask.of_words(words, self.vocabulary)
+            return loose()
         if self._loose and not state.flags & Flag.PROSE:
-            mask = self._narrowed(mask, state)
-        mask = self._masks[state] = self._distinct.get(mask.key) or self._keep(mask.key, mask)
+            mask = exact_masks(self.vocabulary).mask(state, self.slots, self._special, loose)
+            mask = self._distinct.get(mask.key) or self._keep(mask.key, mask)
+        else:
+            mask = loose()
+        self._masks[state] = mask
         return mask
 
     def is_one_text(self, mask: Mask) -> bool:
         """Whether the allowed tokens all write the same, but for its white space and its length."""
-        if mask.few not in self._one_text:
-            tokens = mask.tokens(self.vocabulary) if mask.few else []
-            texts = [b"".join(self.vocabulary.tokens[token].split()) for token in tokens]
-            longest = max(texts, key=len, default=b"")
-            self._one_text[mask.few] = bool(texts) and all(map(longest.startswith, texts))
-        return self._one_text[mask.few]
+        return _is_one_text(mask.few, self.vocabulary)
 
     def ruling_key(self, mask: Mask, cursor: Cursor, rules: StringRules) -> tuple[int, ...] | None:
         """Return what the ruled mask depends on beside the position, or None for the whole text."""
@@ -154,38 +145,18 @@ class Masker:
         self._mask_bytes += len(key) + mask.memory()
         return mask
 
-    def _narrowed(self, mask: Mask, state: State) -> Mask:
-        vocabulary, firsts = self.vocabulary, state.next_bytes()
-        stops = list(vocabulary.stops) if state.distance == 0 else []
-        if ord(" ") in firsts and any(self.slots[slot].free for slot in state.slots):
-            allowed = mask.unpacked(vocabulary)  # Plain text is all right.
-            undecided = vocabulary.with_syntax[allowed[vocabulary.with_syntax]].tolist()
-            allowed[[*undecided, *vocabulary.stops]] = False
-            allowed[_followed(state, undecided, vocabulary.tokens) + stops] = True
-            return Mask.of(allowed, vocabulary)
-        tokens = np.array(mask.tokens(vocabulary), np.intp)
-        in_order = tokens[np.argsort(vocabulary.rank[tokens])].tolist()
-        followed = set(_followed(state, in_order, vocabulary.tokens)) - vocabulary.stops
-        return Mask.of_tokens([*followed, *stops], vocabulary)
+    def _xgrammar_mask(
+        self, state: State | None, matcher: Matcher, settled: list[int], guessed: list[int]
+    ) -> Mask:
+        matcher.seek(settled, guessed).fill_next_token_bitmask(self._bitmask)
+        words = self._bitmask[0].view(np.uint32)
+        if not (self._special_prose and state and state.flags & Flag.PROSE):
+            words &= self._usable
+        bits = words.tobytes()
+        return self._distinct.get(bits) or self._keep(bits, Mask.of_words(words, self.vocabulary))
 
 
-def _followed(start: State, in_order: list[int], texts: list[bytes]) -> list[int]:
-    """Return the tokens that the tracker can follow. A refused prefix skips all that share it."""
-    followed, index = [], 0
-    while index < len(in_order):
-        state, data, blanks = start, texts[in_order[index]], 0
-        for size, byte in enumerate(data, 1):
-            if state.indent and byte in BLANKS:  # Counted here, which saves a state for each.
-                blanks += 1
-                following = state if blanks <= state.indent else None
-            else:
-                following, blanks = state.step(byte), 0
-            if following is None:
-                past = data[:size] + b"\xff\xff"
-                index = bisect_left(in_order, past, index + 1, key=texts.__getitem__)
-                break
-            state = following
-        else:
-            followed.append(in_order[index])
-            index += 1
-    return followed
+@lru_cache(4096)
+def _is_one_text(tokens: bytes, vocabulary: Vocabulary) -> bool:
+    texts = {b"".join(vocabulary.tokens[token].split()) for token in array("i", tokens)}
+    return bool(texts) and all(map(max(texts, key=len).startswith, texts))

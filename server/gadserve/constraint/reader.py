@@ -14,8 +14,8 @@ from gadserve.constraint.expr import Flag, Slot
 from gadserve.constraint.json.document import Document
 from gadserve.constraint.spans import SpanReader, Spans
 from gadserve.constraint.tracker import State
-from gadserve.constraint.vocabulary import Bools, Ints, Vocabulary, count_characters
-from gadserve.index.matching import SpanMatcher
+from gadserve.constraint.vocabulary import Bools, Vocabulary, count_characters
+from gadserve.index.matching import Next, SpanMatcher
 
 _KEY, _VALUE, _BEGIN = int(Flag.KEY), int(Flag.VALUE), int(Flag.BEGIN)
 _SHORT = 128  # No token adds more characters than this.
@@ -66,6 +66,7 @@ class StringRules:
         self._readers = {site: readers[each] for site, each in spans.items()}
         self._steering: dict[frozenset[int], list[SpanReader]] = {}
         self._scanned = (0, b"", Document())
+        self._named: tuple[object, str | None] = (None, None)  # The last answer of `passage`.
 
     def reader(self, slot: int) -> SpanReader | None:
         for site in self._slots[slot].sites:
@@ -118,8 +119,8 @@ class StringRules:
             at = following
         return at.opened < 0 or self._holds(cursor, at, closed=False)
 
-    def following(self, cursor: Cursor, vocabulary: Vocabulary) -> Ints | None:
-        """As `continuations`, but a list. None unless the string has one reading, with spans."""
+    def following(self, cursor: Cursor, vocabulary: Vocabulary) -> Next | None:
+        """As `continuations`, but as sets. None unless the string has one reading, with spans."""
         if len(readers := self.steering(cursor)) != 1:
             return None
         (reader,), (number,), content = readers, cursor.state.slots, cursor.text[cursor.opened :]
@@ -133,7 +134,7 @@ class StringRules:
             reader, room = self.reader(number), self._room(number, content)
             if reader:
                 passage = self.passage(cursor, reader)
-                allowed[reader.following(content, passage, vocabulary, room)] = True
+                allowed[list(reader.following(content, passage, vocabulary, room).tokens)] = True
             else:
                 fits = True if room is None else vocabulary.characters <= min(room, _SHORT)
                 # The position's mask holds what any reading allows, not what this one does.
@@ -141,18 +142,25 @@ class StringRules:
                 allowed |= fits & _keeping(cursor.state, number, vocabulary) if shared else fits
         return allowed
 
+    def may_close(self, cursor: Cursor) -> bool:
+        return self._holds(cursor, cursor, closed=True)
+
     def passage(self, cursor: Cursor, reader: SpanReader) -> str | None:
         """Return the id of the passage that the model named for a quote, if it did."""
-        named = self.siblings(cursor).get(reader.by) if reader.by else None
-        return None if named is None else str(named)
+        if not reader.by:
+            return None
+        if (key := (cursor.text[: cursor.opened], reader.by)) != self._named[0]:
+            named = self.siblings(cursor).get(reader.by)
+            self._named = key, None if named is None else str(named)
+        return self._named[1]
 
     def siblings(self, cursor: Cursor) -> dict[object, object]:
         """Return the members so far of the object being written."""
         start, scanned, document = self._scanned
         text = cursor.text if cursor.opened < 0 else cursor.text[: cursor.opened]
-        if start != cursor.document or not text.startswith(scanned[: document.offset]):
-            document = Document(cursor.document)
-        if text != scanned or not document.root:
+        if text != scanned or start != cursor.document:
+            if start != cursor.document or not text.startswith(scanned[: document.offset]):
+                document = Document(cursor.document)
             self._scanned = (cursor.document, text, document.feed(text))
         return document.open.data if document.open and isinstance(document.open.data, dict) else {}
 
@@ -173,7 +181,9 @@ class StringRules:
     def _holds(self, cursor: Cursor, at: Cursor, closed: bool) -> bool:
         content = at.text[at.opened :]
         for number in at.state.slots:
-            slot, reader, size = self._slots[number], self.reader(number), count_characters(content)
+            slot, reader, size = self._slots[number], self.reader(number), 0
+            if slot.min_length or slot.max_length is not None:
+                size = count_characters(content)
             if slot.max_length is not None and size > slot.max_length:
                 continue
             if closed and size < slot.min_length:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -19,6 +20,8 @@ from gadserve.constraint.expr import Grammar, Indent, Mark, Ref
 
 _ids = itertools.count(1)
 _HERE = -1  # The frame of the position being made.
+# By each of its bytes, a range that free text treats alike: 1 to 9, A to Z and a to z.
+_ALIKE = {b: run for run in (range(49, 58), range(65, 91), range(97, 123)) for b in run}
 _Item = tuple[int, int]  # A rest, and the frame in which its rule was called.
 _Call = tuple[str, _Item]  # A rule, and what goes on when it returns.
 _Move = tuple[_Item, int, int, float]  # Leads to this item, on these bytes, this far from an end.
@@ -54,6 +57,7 @@ class State(Struct, eq=False):
     _tracker: Tracker
     _moves: tuple[_Move, ...]
     edges: dict[int, State | None]  # The steps that are known.
+    _next_bytes: frozenset[int] | None = None
 
     def step(self, byte: int) -> State | None:
         try:
@@ -61,6 +65,8 @@ class State(Struct, eq=False):
         except KeyError:
             seeds = tuple([item for item, low, high, _ in self._moves if low <= byte <= high])
             state = self.edges[byte] = self._tracker.state(seeds) if seeds else None
+            if state and (alike := _ALIKE.get(byte)) and self.is_alike_from(alike[0], alike[-1]):
+                self.edges.update(dict.fromkeys(alike, state))
             return state
 
     def after(self, data: bytes) -> State | None:
@@ -71,8 +77,17 @@ class State(Struct, eq=False):
             state = following
         return state
 
-    def next_bytes(self) -> set[int]:
-        return {byte for _, low, high, _ in self._moves for byte in range(low, high + 1)}
+    def next_bytes(self) -> frozenset[int]:
+        if self._next_bytes is None:
+            self._next_bytes = _bytes_of(frozenset([move[1:3] for move in self._moves]))
+        return self._next_bytes
+
+    def is_alike_from(self, first: int, last: int) -> bool:
+        """Whether all the bytes of a range lead to one position."""
+        for _, low, high, _ in self._moves:
+            if first < low <= last or first <= high < last:
+                return False
+        return True
 
     def closing(self) -> bytes:
         """Return a shortest text that completes the document."""
@@ -86,6 +101,11 @@ class State(Struct, eq=False):
 
     def __repr__(self) -> str:
         return f"State({self.id})"
+
+
+@lru_cache(4096)
+def _bytes_of(ranges: frozenset[tuple[int, int]]) -> frozenset[int]:
+    return frozenset(byte for low, high in ranges for byte in range(low, high + 1))
 
 
 class Tracker:

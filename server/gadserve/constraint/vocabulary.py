@@ -110,25 +110,14 @@ class Vocabulary:
         return np.array([data[0] if data else 0 for data in self.tokens], np.uint8)
 
     @cached_property
-    def has_quote(self) -> Bools:
-        return np.array([b'"' in data for data in self.tokens])
+    def quoted(self) -> frozenset[int]:
+        """The tokens with a quotation mark."""
+        return frozenset(token for token, data in enumerate(self.tokens) if b'"' in data)
 
     @cached_property
     def before_quote(self) -> dict[int, int | None]:
         """For each token with a quotation mark, the longest token that leads up to the first."""
-        quoted = np.flatnonzero(self.has_quote).tolist()
-        return {token: self.longest(self.tokens[token].partition(b'"')[0]) for token in quoted}
-
-    @cached_property
-    def with_syntax(self) -> Ints:
-        """The tokens that may end a JSON string or escape within it, in the order of bytes."""
-        tokens = np.flatnonzero([b'"' in data or b"\\" in data for data in self.tokens])
-        return tokens[np.argsort(self.rank[tokens])]
-
-    @cached_property
-    def rank(self) -> Ints:
-        """Each token's place in the order of their bytes."""
-        return np.argsort(sorted(range(self.size), key=self.tokens.__getitem__))
+        return {token: self.longest(self.tokens[token].partition(b'"')[0]) for token in self.quoted}
 
     @cached_property
     def characters(self) -> Ints:

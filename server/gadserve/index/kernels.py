@@ -5,13 +5,10 @@ A *match* is a way to read a string in the index: `(first, past, depth)` for the
 among the spellings, while the string is within one. Otherwise they are 0.
 """
 
-from collections.abc import Callable
-from typing import TypeVar, cast
-
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from gadserve.compiling import kernel
 from gadserve.index.format import MARK, SEPARATOR
 
 Array = NDArray[np.integer]
@@ -21,11 +18,6 @@ Range = tuple[int, int]
 _MOST_MATCHES = 2048  # A source may hyphenate one text in more ways than this, but no real one.
 _MOST_SUFFIXES_TRIED = 64
 _QUOTE, _BACKSLASH, _SPACE = b'"\\ '
-F = TypeVar("F", bound=Callable[..., object])
-
-
-def kernel(function: F) -> F:
-    return cast(F, njit(cache=True, nogil=True)(function))
 
 
 @kernel
@@ -63,7 +55,13 @@ def _spread(data: Array, order: Array, spellings: Range, match: Match, found: li
         marked, end = _narrow(data, order, first, past, depth, MARK)
         if marked < end:
             found.append((marked, end, depth + 1, 0, 0, 0))
-        _begin_spellings(data, order, (first, past, depth, spellings[0], spellings[1], 0), found)
+        byte = int(data[order[first] + depth])
+        if byte == data[order[past - 1] + depth]:  # Usually no spelling begins with it.
+            low, high = _narrow(data, order, spellings[0], spellings[1], 0, byte)
+        else:
+            low, high = spellings
+        if low < high:
+            _begin_spellings(data, order, (first, past, depth, low, high, 0), found)
 
 
 @kernel
@@ -124,7 +122,17 @@ def begin(data: Array, order: Array, spellings: Range, section: Range) -> Array:
 
 
 @kernel
-def read(data: Array, order: Array, spellings: Range, matches: Array, text: Array) -> Array:
+def _has_ended(data: Array, order: Array, match: Match) -> bool:
+    """Whether it has just passed a mark."""
+    first, _, depth, _, _, written = match
+    return depth > 0 and not written and data[order[first] + depth - 1] == MARK
+
+
+@kernel
+def read(
+    data: Array, order: Array, spellings: Range, matches: Array, text: bytes
+) -> tuple[Array, bool, int]:
+    """Return the matches after the text, whether one has ended, and the sum of their suffixes."""
     found = _listed(matches)
     for byte in text:
         before, found = found, found[:0]
@@ -136,7 +144,11 @@ def read(data: Array, order: Array, spellings: Range, matches: Array, text: Arra
             found = sorted(set(found))
         if not found:
             break
-    return _packed(found)
+    ends, count = False, 0
+    for match in found:
+        ends |= _has_ended(data, order, match)
+        count += match[1] - match[0]
+    return _packed(found), ends, count
 
 
 @kernel
@@ -167,9 +179,7 @@ def can_end(data: Array, order: Array, matches: Array, room: int) -> bool:
 
 @kernel
 def ended(data: Array, order: Array, matches: Array) -> Array:
-    """Return the matches that have just passed a mark."""
-    found = _listed(matches)
-    return _packed([m for m in found if m[2] and not m[5] and data[order[m[0]] + m[2] - 1] == MARK])
+    return _packed([match for match in _listed(matches) if _has_ended(data, order, match)])
 
 
 @kernel
@@ -178,16 +188,18 @@ def following(
     order: Array,
     spellings: Range,
     matches: Array,
-    trie: tuple[Array, ...],
+    trie: tuple[Array, Array, Array, Array],
     characters: Array,
     room: int,
-) -> Array:
-    """Return the tokens that can be read next, in order. A `room` that is negative is no limit.
+) -> tuple[Array, Array]:
+    """Return the tokens that can be read next, and those of them after which the string may end.
+
+    Some come twice. A negative `room` is no limit.
 
     The suffixes and the vocabulary's trie are both sorted, so each skips what the other lacks.
     """
     first_edges, edge_bytes, children, token_at = trie
-    todo, tokens = _listed(matches), [np.int32(0)][:0]
+    todo, tokens, lasts = _listed(matches), [np.int32(0)][:0], [np.int32(0)][:0]
     nodes = [np.int32(0)] * len(todo)
     while todo:
         match, node = todo.pop(), nodes.pop()
@@ -202,12 +214,17 @@ def following(
             after, token = _step(data, order, match, byte), token_at[child]
             if after[0] == after[1]:
                 continue
+            known = len(todo)
+            _spread(data, order, spellings, after, todo)
             if token >= 0 and (
                 room < 0 or _ends_within(data, order, after, room - characters[token])
             ):
                 tokens.append(token)
-            if first_edges[child] < first_edges[child + 1]:
-                _spread(data, order, spellings, after, todo)
-                while len(nodes) < len(todo):
-                    nodes.append(child)
-    return np.unique(np.array(tokens, np.int32))
+                for index in range(known, len(todo)):
+                    if _has_ended(data, order, todo[index]):
+                        lasts.append(token)
+            if first_edges[child] == first_edges[child + 1]:
+                del todo[known:]
+            while len(nodes) < len(todo):
+                nodes.append(child)
+    return np.array(tokens, np.int32), np.array(lasts, np.int32)

@@ -11,8 +11,9 @@ from gadserve.index.format import MARK, Index
 Ints = NDArray[np.integer]
 Matches = NDArray[np.integer]  # A row for each way to read a string. `kernels` has the columns.
 
-_WIDE = 256  # From so many on, the tokens that follow a string are worth keeping.
-_ENTRY_BYTES = 400
+_ROOM_A_BYTE, _MOST_ROOM = 100, 8 << 20  # For keeping them.
+_WIDE = 64  # From so many on, the tokens that follow a string are worth keeping.
+_TOKEN_BYTES = 100
 _MARK = bytes([MARK])
 
 
@@ -23,6 +24,21 @@ class Trie(NamedTuple):
     edge_bytes: Ints
     children: Ints
     token_at: Ints  # Of each node, or -1.
+
+
+class Reading(NamedTuple):
+    matches: Matches
+    may_end: bool
+    places: int  # It grows with each further place where the string stands.
+
+
+class Next(NamedTuple):
+    tokens: frozenset[int]
+    lasts: frozenset[int]  # Those after which the string may end.
+
+
+def _memory(found: Next) -> int:
+    return _TOKEN_BYTES * (len(found.tokens) + len(found.lasts))
 
 
 class SpanMatcher:
@@ -36,9 +52,8 @@ class SpanMatcher:
         self._order = np.frombuffer(index.order, np.int32)
         self._arrays = (np.frombuffer(index.data, np.uint8), self._order)
         self._spellings = self._section(len(self._sections) - 2)
-        self._wide: LRUCache[tuple[bytes, int], Ints] = LRUCache(
-            len(index.data), lambda tokens: tokens.nbytes + _ENTRY_BYTES
-        )
+        room = min(_ROOM_A_BYTE * len(index.data), _MOST_ROOM)
+        self._wide: LRUCache[tuple[bytes, int], Next] = LRUCache(room, _memory)
 
     def memory(self) -> int:
         return self.index.size + int(self._wide.maxsize)
@@ -59,9 +74,8 @@ class SpanMatcher:
         section = self._section(0 if number is None else number + 1)
         return self._kernels.begin(*self._arrays, self._spellings, section)
 
-    def read(self, matches: Matches, text: bytes) -> Matches:
-        codes = np.frombuffer(text, np.uint8)
-        return self._kernels.read(*self._arrays, self._spellings, matches, codes)
+    def read(self, matches: Matches, text: bytes) -> Reading:
+        return Reading._make(self._kernels.read(*self._arrays, self._spellings, matches, text))
 
     def ended(self, matches: Matches) -> Matches:
         """Return the matches with which a string may end."""
@@ -71,20 +85,18 @@ class SpanMatcher:
         """Whether the string can end within so many more characters."""
         return self._kernels.can_end(*self._arrays, matches, room)
 
-    def following(self, matches: Matches, trie: Trie, characters: Ints, room: int | None) -> Ints:
+    def following(self, matches: Matches, trie: Trie, characters: Ints, room: int | None) -> Next:
         """Return the tokens that may come next and leave the string an end within `room`."""
         key = (matches.tobytes(), -1 if room is None else room)
-        if (tokens := self._wide.get(key)) is None:
-            tokens = self._kernels.following(
-                *self._arrays, self._spellings, matches, tuple(trie), characters, key[1]
-            )
-            if _WIDE < len(tokens) < (self._wide.maxsize - _ENTRY_BYTES) / tokens.itemsize:
-                self._wide[key] = tokens
-        return tokens
-
-    def count(self, matches: Matches) -> int:
-        """Return a number that grows with each further place where the string stands."""
-        return int((matches[:, 1] - matches[:, 0]).sum())
+        if key in self._wide:
+            return self._wide[key]
+        tokens, lasts = self._kernels.following(
+            *self._arrays, self._spellings, matches, trie, characters, key[1]
+        )
+        found = Next(frozenset(tokens.tolist()), frozenset(lasts.tolist()))
+        if len(tokens) > _WIDE and _memory(found) < self._wide.maxsize:
+            self._wide[key] = found
+        return found
 
     def suffixes(self, match: Ints) -> Ints:
         """Return the offsets in the index's data at which a match begins, in no order."""

@@ -37,7 +37,7 @@ class Indexed:
         matcher, start = self.matcher, self.matcher.begin(passage)
         ended = matcher.ended(self._read(start, readings(quote))) if self._folds else ()
         if not len(ended):
-            ended = matcher.ended(matcher.read(start, as_json(quote)))
+            ended = matcher.ended(matcher.read(start, as_json(quote)).matches)
         lengths: dict[int, int] = {}
         for match in ended:
             offsets = matcher.suffixes(match)
@@ -54,7 +54,7 @@ class Indexed:
 
     def _read(self, matches: Matches, pieces: Iterable[tuple[str, ...]]) -> Matches:
         for ways in pieces:
-            each = [self.matcher.read(matches, as_json(way)) for way in ways]
+            each = [self.matcher.read(matches, as_json(way)).matches for way in ways]
             matches = each[0] if len(each) == 1 else np.unique(np.concatenate(each), axis=0)
             if not len(matches):
                 break

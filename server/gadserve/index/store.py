@@ -80,7 +80,7 @@ def index_cache(memory: Callable[[T], int]) -> LRUCache[str, T]:
 def compile_kernels(trie: Trie, characters: Ints) -> None:
     """Call each kernel once, so that no request waits for numba."""
     matcher = SpanMatcher(build(Source(["a"], None, folds=False))[0])
-    matches = matcher.read(matcher.begin(), b"a")
+    matches = matcher.read(matcher.begin(), b"a").matches
     matcher.ended(matches)
     matcher.can_end(matches, 0)
     matcher.following(matches, trie, characters, None)

@@ -56,12 +56,13 @@ def _best_windows(clues: set[str], start: Matches, indexed: Indexed) -> list[int
     """Return an offset in each of the windows that hold the most clues, and the rarest."""
     scores: dict[int, float] = defaultdict(float)
     offsets: dict[int, int] = {}
+    words = indexed.matcher.read(start, b"").places
     for clue in sorted(clues):
         count, places = _places(clue, start, indexed)
         # Windows overlap by half, so that a sentence lies whole in one of them.
         halves = dict(zip((places // (_WINDOW // 2)).tolist(), places.tolist(), strict=True))
         for window in {half - back for half in halves for back in (0, 1)}:
-            scores[window] += math.log(1 + indexed.matcher.count(start) / count)
+            scores[window] += math.log(1 + words / count)
             offsets.setdefault(window, halves[window if window in halves else window + 1])
     return [offsets[window] for window in nlargest(_WINDOWS, scores, scores.__getitem__)]
 
@@ -70,7 +71,7 @@ def _places(clue: str, start: Matches, indexed: Indexed) -> tuple[int, Ints]:
     """Return how often a text begins a word in any usual case, and some of the places."""
     matcher, ranges = indexed.matcher, list[Ints]()
     for cased in sorted({clue, clue.lower(), clue.upper(), clue.title(), clue.capitalize()}):
-        ranges += map(matcher.suffixes, matcher.read(start, as_json(cased))[:1])
+        ranges += map(matcher.suffixes, matcher.read(start, as_json(cased)).matches[:1])
     some = [places[:: 1 + len(places) // _MOST_PLACES] for places in ranges]
     return sum(map(len, ranges)), np.concatenate([np.zeros(0, np.int32), *some])
 

@@ -49,7 +49,7 @@ class Citations:
             return False
         opening = inside.text[inside.opened :]
         return any(
-            reader.count(opening, None) > reader.count(opening, named)
+            reader.find(opening, None).places > reader.find(opening, named).places
             for reader in self._rules.steering(inside)
             if (named := self._rules.passage(inside, reader))
         )

@@ -9,26 +9,28 @@ from typing import TypeVar
 import numpy as np
 
 from gadserve import tuning
+from gadserve.rollout import fingerprints
 from gadserve.sampler.rows import Drawn
 
 T = TypeVar("T")
 
-_TOKENS = 30  # In a fingerprint.
-_LEAST_LOG = -60.0  # Top-k leaves minus infinity.
-
 
 def fingerprint(drawn: Drawn, allowed: bytes, temperature: float) -> bytes:
     """It does not depend on the token drawn. `allowed` lists the tokens that were peeked at."""
-    logits = np.frombuffer(drawn.peeked, np.float32) / (temperature or 1)
-    if len(logits):
-        own = logits[np.searchsorted(np.frombuffer(allowed, np.int32), int(drawn.token))]
-        logits = logits[:: -(-len(logits) // _TOKENS)] - own + drawn.logp
-    numbers = np.array([drawn.kept, drawn.best, *logits], np.float32)
-    return numbers.clip(_LEAST_LOG).tobytes()
+    token, logp, best, kept, _, _, peeked = drawn
+    heat = float(temperature or 1)
+    return fingerprints.of_draw(peeked, allowed, int(token), logp, kept, best, heat).tobytes()
 
 
 def context_of(fingerprint: bytes) -> int:
-    return hash((np.frombuffer(fingerprint, np.float32) // tuning.SAME_CONTEXT).tobytes())
+    return fingerprints.rounded_hash(fingerprint, tuning.SAME_CONTEXT)
+
+
+def compile_fingerprints() -> None:
+    """Call each kernel once, so that no request waits for numba."""
+    contexts, seen = Contexts(), fingerprint(Drawn(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), b"", 1)
+    contexts.add(context_of(seen), seen)
+    contexts.cover(seen)
 
 
 def remember(by_context: dict[int, T], context: int, item: T) -> None:
@@ -50,17 +52,12 @@ class Contexts:
     def __len__(self) -> int:
         return len(self._fingerprints)
 
-    def add(self, fingerprint: bytes) -> None:
-        remember(self._fingerprints, context_of(fingerprint), fingerprint)
+    def add(self, context: int, fingerprint: bytes) -> None:
+        remember(self._fingerprints, context, fingerprint)
         alike = [each for each in self._fingerprints.values() if len(each) == len(fingerprint)]
-        numbers = np.frombuffer(b"".join(alike), np.float32).reshape(len(alike), -1)
-        low, high = numbers.min(0), numbers.max(0)
-        slack = tuning.CONTEXT_NOISE + tuning.CONTEXT_SLACK * (high - low)
-        self._bounds = np.stack([low - slack, high + slack])
+        margins = tuning.CONTEXT_NOISE, tuning.CONTEXT_SLACK
+        self._bounds = fingerprints.bounds_of(b"".join(alike), len(alike), *margins)
         self.lessons += 1
 
     def cover(self, fingerprint: bytes) -> bool:
-        numbers, (low, high) = np.frombuffer(fingerprint, np.float32), self._bounds
-        if len(numbers) != len(low):
-            return False
-        return bool(np.mean((numbers < low) | (numbers > high)) <= tuning.NOVEL_SHARE)
+        return fingerprints.share_outside(fingerprint, self._bounds) <= tuning.NOVEL_SHARE

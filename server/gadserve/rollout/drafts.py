@@ -61,9 +61,11 @@ class Drafter:
     def __init__(self, walk: Walk, guesser: Guesser) -> None:
         self._walk, self._guesser = walk, guesser
 
-    def draft(self, cursor: Cursor | None, before: list[int], least: float) -> Draft:
+    def draft(
+        self, cursor: Cursor | None, before: list[int], least: float, place: Place | None = None
+    ) -> Draft:
         """Return the draft that follows the tokens taken and then those `before`."""
-        place = self._walk.place(cursor, before)
+        place = place or self._walk.place(cursor, before)
         if not (cursor and place.shared):
             return self._chain(cursor, place, before, least)
         known, key = self._walk.chart.drafts, (place, style_of(cursor), least)
@@ -73,17 +75,20 @@ class Drafter:
                 known[key] = draft
         return draft
 
-    def one_draw(self, guesses: bool) -> Draft:
-        """Return a draft of no tokens, with or without a guess at its draw."""
+    def one_draw(self, least: float | None) -> Draft:
+        """Return a draft of no tokens. With `least`, it has guesses at its draw."""
         cursor = self._walk.cursor
-        if guesses:
-            return self.draft(cursor, [], math.inf)
-        return Draft([], [], [self._walk.place(cursor, [])], [[]])
+        place = self._walk.place(cursor, [])
+        if least is None:
+            return Draft([], [], [place], [[]])
+        if self._guesser.has_habits(place):
+            return self.draft(cursor, [], math.inf, place)
+        return Draft([], [], [place], [self._guesser.guesses(cursor, place, [], least)])
 
     def following(self, tokens: list[int]) -> Draft:
         """Return a draft of vLLM's, as far as the grammar lets it go."""
         walk, cursor = self._walk, self._walk.cursor
-        draft = self.one_draw(guesses=False)
+        draft = self.one_draw(None)
         for token in tokens:
             if not (0 <= token < walk.vocabulary.size and draft.places[-1].mask.allows(token)):
                 break
@@ -100,13 +105,14 @@ class Drafter:
         if draft.sequels is not None and draft.sequels.least == least:
             return draft.sequels
         sequels, shared, cursor = Sequels(least), draft.shared, self._walk.cursor
+        # Sequels for this request alone cost the host as much whether they are used or not.
+        unlikely = _UNLIKELY_END if draft.shared and self._walk.chart.is_worn else least
         chances: dict[int, float] = defaultdict(float)
         for offset, guesses in enumerate(draft.guesses):
             drafted, place = draft.tokens[offset : offset + 1], draft.places[offset]
             reached = draft.chances[offset - 1] if offset else 1.0
-            for chance, token, source in guesses:
-                # A guess for this request alone costs the host as much whether it is used or not.
-                if (chance := chance * reached) < (least if source else _UNLIKELY_END):
+            for chance, token, _ in guesses:
+                if (chance := chance * reached) < unlikely:
                     continue
                 if token in drafted or (offset, token) in sequels.drafts:
                     continue
@@ -133,7 +139,7 @@ class Drafter:
                 draft.guesses.append([])  # A guess into free text would be this request's alone.
                 draft.shared = place.shared
                 return draft
-            guesses = self._guesser.guesses(cursor, place, before + draft.tokens)
+            guesses = self._guesser.guesses(cursor, place, before + draft.tokens, least / chance)
             draft.guesses.append(guesses)
             is_usual = bool(guesses) and not any(guess.source for guess in guesses)
             draft.shared &= place.shared and is_usual

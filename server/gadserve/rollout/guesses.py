@@ -15,8 +15,9 @@ _FEW_PLACES = 4
 _SURE = 0.9
 _WELL_KNOWN = 12  # After so many tokens at a place, its habit is not second-guessed.
 _LONGEST_RUN = max(RUNS)
-_COPIES = [(4 * size, f"copy{size}") for size in sorted(RUNS)]  # In bytes.
-_COPY_WINDOW = 4 * 8192
+_COPIES = [(size, f"copy{size}") for size in sorted(RUNS)]
+_USUAL_RUN = 3  # Runs this long are always looked for, which keeps their record true.
+_COPY_WINDOW = 4096  # Tokens.
 
 
 class Guess(NamedTuple):
@@ -30,13 +31,17 @@ class Guesser:
 
     def __init__(self, walk: Walk, habits: Habits, read: list[int], learns: bool) -> None:
         self._walk, self._habits, self._learns = walk, habits, learns
-        self._read = bytearray(array("i", read[-_COPY_WINDOW // 4 :]))  # Prompt and answer.
+        # Prompt and answer, a character for each token, since a text is quick to search.
+        self._read = str(array("I", read[-_COPY_WINDOW:]), "utf-32-le", "surrogatepass")
 
     def has_habits(self, place: Place) -> bool:
         return place.mask.size <= _NARROW and not place.in_string
 
-    def guesses(self, cursor: Cursor | None, place: Place, draft: list[int]) -> list[Guess]:
-        """Guess the token after the draft, best first. Without a tracker there is no cursor."""
+    def guesses(
+        self, cursor: Cursor | None, place: Place, draft: list[int], least: float
+    ) -> list[Guess]:
+        """Guess the token after the draft, best first. A run whose chance is under `least` is not
+        looked for. Without a tracker there is no cursor."""
         usual, allows = list[Guess](), place.mask.allows
         if self._learns and self.has_habits(place):
             for habit in self._habits_at(cursor, place):
@@ -44,21 +49,24 @@ class Guesser:
                     if usual[0].chance >= _SURE or habit.total >= _WELL_KNOWN:
                         return usual
                     break
-        found = [self._copied(draft)]
-        if cursor and place.steered:
-            found.append(self._quoted(cursor))
-        if cursor and place.mask.size <= _NARROW and not usual:
+        quoted = self._quoted(cursor) if cursor and place.steered else None
+        found = [quoted or self._copied(draft, least)]
+        if cursor and place.mask.size <= _NARROW and not (usual or place.steered):
             found.append(self._forced(cursor))
+        if not any(found):
+            return usual
         records = self._habits.records
         own = [
             Guess(records[each[0]], each[1], each[0]) for each in found if each and allows(each[1])
         ]
         return sorted(usual + own, reverse=True)
 
+    def read(self, tokens: list[int]) -> None:
+        self._read = self._read[-_COPY_WINDOW:] + "".join(map(chr, tokens))
+
     def observe(
         self, cursor: Cursor | None, place: Place, guesses: list[Guess], token: int
     ) -> None:
-        self._read += token.to_bytes(4, "little")
         if self._learns:
             if self.has_habits(place):
                 for habit in self._habits_at(cursor, place):
@@ -81,7 +89,7 @@ class Guesser:
         while len(text) < _LOOKAHEAD and state.distance:
             choices = state.next_bytes()
             if text.endswith((b":", b",")) and ord(" ") in choices:
-                choices = {ord(" ")}
+                choices = frozenset(b" ")
             elif len(choices) > 1:
                 choices -= _BLANKS
             if len(choices) != 1:
@@ -93,26 +101,28 @@ class Guesser:
     def _quoted(self, cursor: Cursor) -> tuple[str, int] | None:
         rules = self._walk.rules
         for reader in rules.steering(cursor):
-            matches = reader.find(cursor.text[cursor.opened :], rules.passage(cursor, reader))
-            if text := reader.matcher.ahead(matches, _FEW_PLACES, _LOOKAHEAD):
-                return self._spelt("quote", text)
+            reading = reader.find(cursor.text[cursor.opened :], rules.passage(cursor, reader))
+            if text := reader.matcher.ahead(reading.matches, _FEW_PLACES, _LOOKAHEAD):
+                return self._spelt("quote", text[:1] + text[1:].partition(b" ")[0])
         return None
 
     def _spelt(self, source: str, text: bytes) -> tuple[str, int] | None:
         token = self._walk.vocabulary.longest(text)
         return None if token is None else (source, token)
 
-    def _copied(self, draft: list[int]) -> tuple[str, int] | None:
+    def _copied(self, draft: list[int], least: float) -> tuple[str, int] | None:
         """Go on with the longest run of the last tokens that the model has read before."""
-        read, found = self._read, None
-        recent = read[-4 * _LONGEST_RUN :] + array("i", draft[-_LONGEST_RUN:])
-        start, end = max(len(read) - _COPY_WINDOW, 0), len(read) - 4
+        read, found, records = self._read, None, self._habits.records
+        recent = read[-_LONGEST_RUN:] + "".join(map(chr, draft[-_LONGEST_RUN:])) if draft else read
+        end = len(read) - 1
         for size, source in _COPIES:
+            if records[source] < least and size < _USUAL_RUN:
+                continue
             # A longer run ends no later than the last of the shorter ones.
-            if size > len(recent) or (at := read.rfind(recent[-size:], start, end)) < 0 or at % 4:
+            if size > len(recent) or (at := read.rfind(recent[-size:], 0, end)) < 0:
                 break
             end = at + size
-            found = source, int.from_bytes(read[end : end + 4], "little")
+            found = source, ord(read[end])
         return found if found and found[1] < self._walk.vocabulary.size else None
 
 

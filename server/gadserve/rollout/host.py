@@ -10,11 +10,13 @@ from typing import NamedTuple, TypeVar
 from cachetools import LRUCache
 
 from gadserve import limits
+from gadserve.constraint.exact_masks import exact_masks
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
 from gadserve.index.store import compile_kernels, index_cache
+from gadserve.rollout.contexts import compile_fingerprints
 from gadserve.rollout.drafts import Draft
 from gadserve.rollout.habits import Habits
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest
@@ -63,6 +65,8 @@ class Host:
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
         self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
         vocabulary.warm()
+        exact_masks(vocabulary)
+        compile_fingerprints()
         compile_kernels(vocabulary.trie, vocabulary.characters)
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
         self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)

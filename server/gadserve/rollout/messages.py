@@ -8,7 +8,7 @@ from gadserve.rollout.kinds import Start
 from gadserve.rollout.settings import Settings
 
 
-class Context(Struct, array_like=True):
+class Context(Struct, array_like=True, gc=False):
     """What the model makes of the prompt at the start of a segment."""
 
     position: int
@@ -33,7 +33,7 @@ class RolloutRequest(Struct):
     slow: bool = False  # The program takes long to compile.
 
 
-class Step(Struct, array_like=True):
+class Step(Struct, array_like=True, gc=False):
     token: int
     score: float  # Its log probability, or at temperature 0 minus its regret.
     value: float  # What was assumed of the text that follows it.

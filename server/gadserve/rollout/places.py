@@ -12,7 +12,7 @@ from gadserve.rollout.habits import Habit
 
 _MOST_PLACES = 20_000
 _PLACE_BYTES = 2_000  # With its habits and drafts.
-_LONGEST_DRAFT_LIFE = 256  # Rollouts.
+_WORN, _WELL_WORN, _SAMPLE, _LONGEST_DRAFT_LIFE = 8, 64, 8, 256  # Walks.
 
 
 class Place(Struct, eq=False):
@@ -51,6 +51,16 @@ class Chart:
         if self._walks >= self._drafts_expire:  # They follow habits, which change less and less.
             self.drafts = {}
             self._drafts_expire = self._walks + min(self._walks // 2, _LONGEST_DRAFT_LIFE)
+
+    @property
+    def is_worn(self) -> bool:
+        """Whether so many have come by that more are likely to."""
+        return self._walks > _WORN
+
+    @property
+    def wants_habits(self) -> bool:
+        """Once the habits behind shared drafts are known, a sample of the walks keeps them so."""
+        return self._walks < _WELL_WORN or self._walks % _SAMPLE == 0
 
     def memory(self) -> int:
         return max(len(self.places), len(self.habits)) * _PLACE_BYTES

@@ -84,9 +84,9 @@ class Rollout:
         elif isinstance(kind := self._start.kind, Score):
             draft = Draft([], [], [self._walk.place_of_one(kind.tokens[made])], [[]])
         else:
-            draft = self._drafter.one_draw(looks_ahead)
+            draft = self._drafter.one_draw(least_chance if looks_ahead else None)
         sequels = _NO_SEQUELS
-        if looks_ahead and least_chance is not None:
+        if looks_ahead and least_chance is not None and any(draft.guesses):
             sequels = self._drafter.sequels(draft, least_chance)
         self._draft, self.sequels, self._first_row = draft, sequels, len(plan.rows)
         self._tables = self._rows.write(draft, made, plan, pool)
@@ -101,6 +101,7 @@ class Rollout:
         """
         draft, row, token = self._draft, self._first_row, 0
         assert draft
+        observes = self.drafts and (self._walk.teaches_habits or not draft.shared)
         for offset in range(count):
             place, unchecked, any_passage = draft.places[offset], None, None
             if place.unchecked:
@@ -109,11 +110,12 @@ class Rollout:
                 any_passage, row = results[row], row + 1
             drawn, row = results[row], row + 1
             token = int(drawn.token)
-            if self.drafts:
+            if observes:
                 self._guesser.observe(self._walk.cursor, place, draft.guesses[offset], token)
             self.ending = self._step(place, self._tables[offset], drawn, unchecked, any_passage)
             if self.ending:
                 return offset + 1
+        self._guesser.read(self._walk.tokens[-count:])
         self._draft = self.sequels.drafts.get((count - 1, token))
         return count
 
@@ -137,11 +139,6 @@ class Rollout:
         walk, steering, token = self._walk, self._steering, int(drawn.token)
         if not drawn.logp > -math.inf:
             return Ending(End.STUCK)
-        learns = place.learnable and steering.is_on
-        context = steering.context(place, drawn) if learns else None
-        if context and context.novel and steering.may_have_chosen(place, drawn):
-            return Ending(End.NOVEL, context=context)
-
         depth, ends, before = len(walk.tokens), walk.ends(token, place), walk.cursor
         after = before if ends else before and before.advance(walk.vocabulary.tokens[token])
         distance = int(after.state.distance) if after else 0
@@ -149,6 +146,11 @@ class Rollout:
         if ends or not (self._has_usual_end and 0 < distance < self.settings.max_tokens - depth):
             ending = ending_after(walk, self.settings, self._start, token, after, ends)
         cut = ending is not None or walk.cuts(place, after)
+
+        learns = place.learnable and steering.is_on
+        context = steering.context(place, table, drawn, cut) if learns else None
+        if context and context.novel and steering.may_have_chosen(place, table, drawn):
+            return Ending(End.NOVEL, context=context)
 
         score, rest = self._scores(place, drawn, any_passage)
         value = table.by_token.get(token, table.default)

@@ -62,7 +62,7 @@ class RowWriter:
                 self._shaping,
                 seen,
                 counts,
-                place.mask.few if learns or (place.searched and self._forks) else b"",
+                place.mask.few if place.searched and (learns or self._forks) else b"",
                 prompt,
             )
             if place.unchecked or place.any_passage:

@@ -46,20 +46,24 @@ class Steering:
         optimistic = self._can_reject and not place.structural
         return self._values.table(place.position, self._beta, optimistic)
 
-    def context(self, place: Place, drawn: Drawn) -> Context | None:
-        """Return what the model makes of the prompt, if this is the segment's first chance."""
-        if self._novel is not None or self._values is None:
+    def context(self, place: Place, table: Table, drawn: Drawn, cut: bool) -> Context | None:
+        """Return what the model makes of the prompt, if this is the segment's first chance.
+
+        A segment that ends here with no value on it has nothing to learn or to unlearn.
+        """
+        if self._novel is not None or self._values is None or (cut and table is NO_VALUES):
             return None
         seen = fingerprint(drawn, place.mask.few, self._temperature)
         self._novel = self._values.is_novel(place.position, seen)
         return Context(place.position, seen, self._novel)
 
-    def may_have_chosen(self, place: Place, drawn: Drawn) -> bool:
+    def may_have_chosen(self, place: Place, table: Table, drawn: Drawn) -> bool:
         """Whether another token might have been drawn without values."""
         is_usual_spelling = place.structural and drawn.logp - drawn.kept > _HALF
-        return bool(self._values) and not (self._unbeatable or is_usual_spelling)
+        return any(map(math.isfinite, table.by_token.values())) and not is_usual_spelling
 
     def take(self, drawn: Drawn, cut: bool) -> None:
-        self._unbeatable &= drawn.logp - drawn.best > _NO_REGRET
+        if self._unbeatable:
+            self._unbeatable = drawn.logp - drawn.best > _NO_REGRET
         if cut:
             self._novel = None

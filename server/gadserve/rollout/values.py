@@ -12,12 +12,10 @@ claims no more than its evidence shows:
 """
 
 import math
-from collections.abc import Iterable
+from array import array
+from collections.abc import Callable, Iterable
 from statistics import fmean
-from typing import NamedTuple
-
-import numpy as np
-from cachetools import LRUCache
+from typing import NamedTuple, TypeVar
 
 from gadserve import tuning
 from gadserve.rollout.contexts import Contexts, context_of, remember
@@ -25,6 +23,9 @@ from gadserve.rollout.messages import Lesson
 
 _POSITIONS = 8192
 _TOKENS_A_POSITION = 256
+_NO_LOSS = -0.02
+
+T = TypeVar("T")
 
 
 class Table(NamedTuple):
@@ -37,10 +38,8 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, by_token: dict[int, float], default: float) -> "Table":
-        tokens = np.array(list(by_token), np.int32).tobytes()
-        return cls(
-            by_token, tokens, np.array(list(by_token.values()), np.float32).tobytes(), default
-        )
+        tokens, values = array("i", by_token), array("f", by_token.values())
+        return cls(by_token, tokens.tobytes(), values.tobytes(), default)
 
 
 NO_VALUES = Table({})
@@ -96,23 +95,24 @@ class _Position:
 
 class Values:
     def __init__(self) -> None:
-        self._positions: LRUCache[int, _Position] = LRUCache(_POSITIONS)
-        self._segments: LRUCache[int, Contexts] = LRUCache(_POSITIONS)
+        self._positions: dict[int, _Position] = {}
+        self._segments: dict[int, Contexts] = {}
 
     def __len__(self) -> int:
         return len(self._positions)
 
     def learn(self, lessons: Iterable[Lesson]) -> None:
         for lesson in lessons:
-            contexts = self._segments.setdefault(lesson.context.position, Contexts())
-            contexts.add(lesson.context.fingerprint)
-            context = context_of(lesson.context.fingerprint)
+            start, fingerprint = lesson.context.position, lesson.context.fingerprint
+            contexts, context = _latest(self._segments, start, Contexts), context_of(fingerprint)
+            contexts.add(context, fingerprint)
             for key, token, value in lesson.values:
-                position = self._positions.setdefault(key, _Position())
-                position.contexts = contexts
-                if token in position.evidence or len(position.evidence) < _TOKENS_A_POSITION:
-                    evidence = position.evidence.setdefault(token, _Evidence())
-                    evidence.add(context, hash(lesson.context.fingerprint), value, contexts.lessons)
+                position = _latest(self._positions, key, _Position)
+                position.contexts, known = contexts, position.evidence
+                if token not in known and len(known) < _TOKENS_A_POSITION:
+                    known[token] = _Evidence()
+                if token in known:
+                    known[token].add(context, hash(fingerprint), value, contexts.lessons)
 
     def is_novel(self, start: int, fingerprint: bytes) -> bool:
         """Whether what was learned on the segment that starts here says nothing of this prompt."""
@@ -130,8 +130,19 @@ class Values:
             build = _optimistic if optimistic else _best_guess
             values, default = build(position)
             scaled = {token: beta * min(value, 0) for token, value in values.items()}
-            position.tables[beta, optimistic] = Table.of(scaled, beta * min(default, 0))
+            is_neutral = min(default, *values.values()) > _NO_LOSS
+            table = NO_VALUES if is_neutral else Table.of(scaled, beta * min(default, 0))
+            position.tables[beta, optimistic] = table
         return position.tables[beta, optimistic]
+
+
+def _latest(by_position: dict[int, T], key: int, new: Callable[[], T]) -> T:
+    """Return a position's entry. The one that has gone longest without a lesson makes room."""
+    entry = by_position.pop(key) if key in by_position else new()
+    if len(by_position) >= _POSITIONS:
+        del by_position[next(iter(by_position))]
+    by_position[key] = entry
+    return entry
 
 
 def _optimistic(position: _Position) -> tuple[dict[int, float], float]:

@@ -50,6 +50,7 @@ class Walk:
         self._is_unusual = self._counts_tokens or self._citations is not None
         self.chart, self.mask_seconds = chart, 0.0
         chart.begin_walk(start.state if start else None)
+        self.teaches_habits = chart.wants_habits
 
     def take(self, token: int, cursor: Cursor | None) -> None:
         self.tokens.append(token)

@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-_MEMORY = 2048  # Steps.
-_REFIT = 32  # Steps.
+_MEMORY = 256  # Steps.
+_REFIT = 16  # Steps.
 _PRIOR_STEPS = 0.5
 _USUAL_TOKENS = 256  # The unit of tokens in the fit.
-_OUTLIER = 3.0  # A step that takes this many times the forecast was held up by something else.
+_OUTLIER = 4.0  # A step that takes this many times the forecast was held up by something else.
 _LEAST_CHANCE = 0.15
 _CHANCE_STEPS = 20  # Drafts are kept by their least chance, so it takes few values.
 

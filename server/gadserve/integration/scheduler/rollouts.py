@@ -4,6 +4,7 @@ The scheduler is the one place that sees each request's tokens once and in order
 preempted, chunked or spread over ranks. The workers keep nothing but the pool of masks.
 """
 
+import gc
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,9 @@ from gadserve.rollout.host import Host
 from gadserve.rollout.messages import RolloutRequest
 from gadserve.sampler.rows import Drawn
 
+# A step makes thousands of objects that die with it. Collected every 700, as is usual, they would
+# be looked at several times. Full collections come about as often as before.
+_GC_THRESHOLDS = (20_000, 2, 2)
 _Base: Any = stock.Scheduler if TYPE_CHECKING else object
 
 
@@ -50,6 +54,7 @@ class Scheduler:
 class _Rollouts(_Base):  # type: ignore[misc]
     def __init__(self, vllm_config: VllmConfig, **kwargs: Any) -> None:
         super().__init__(vllm_config=vllm_config, **kwargs)
+        gc.set_threshold(*_GC_THRESHOLDS)
         self._host = Host(load_vocabulary(vllm_config), vllm_config.scheduler_config.max_num_seqs)
         self._drafting = Drafting(vllm_config, self._host) if can_draft(vllm_config) else None
         self._follows = can_follow(vllm_config)
