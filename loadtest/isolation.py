@@ -4,7 +4,7 @@
 
 Each case runs with a tiny context and with its own, beside a bystander that sends a small quote
 request over and over, and a client that asks for /health. A third run reads the memory, since that
-takes time. No source is sent twice. A source that is scaled past the limit goes to more clients.
+takes time. No source is sent twice. A source that is scaled past the limit stops at the limit.
 
 Exits with 1 unless, in each case, the extra memory is at most 10 times the sources plus 100 MB,
 /health stays under 0.2 s, and the bystander's slowest request is within twice its time beside the
@@ -17,7 +17,7 @@ import json
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -43,17 +43,7 @@ Probe = Callable[[], Awaitable[float]]
 
 
 def scaled(case: Heavy, scale: int) -> Heavy:
-    parts = -(-case.size * scale // limits.CONTEXT_BYTES)
-    return replace(case, size=case.size * scale // parts, clients=case.clients * parts)
-
-
-async def send(client: Client, case: Heavy, body: bytes) -> None:
-    headers = {"content-type": "application/json"}
-    with suppress(TimeoutError):
-        async with asyncio.timeout(case.patience):
-            response = await client.http.post(case.path, content=body, headers=headers)
-        if response.status_code not in (200, 422):
-            raise RuntimeError(f"The request was refused: {response.text[:500]}")
+    return replace(case, size=min(case.size * scale, limits.CONTEXT_BYTES - 100_000))
 
 
 async def beside(client: Client, case: Heavy, size: int, *probes: Probe) -> list[float]:
@@ -64,7 +54,9 @@ async def beside(client: Client, case: Heavy, size: int, *probes: Probe) -> list
     async def load() -> float:
         began = time.perf_counter()
         try:
-            await asyncio.gather(*(send(client, case, body) for body in bodies))
+            statuses = await asyncio.gather(*(case.send(client, body) for body in bodies))
+            if refusals := set(statuses) - {None, 200, 422}:
+                raise RuntimeError(f"The case was refused with status {refusals.pop()}.")
             seconds = time.perf_counter() - began
             await asyncio.sleep(AFTERMATH_SECONDS)
             return seconds

@@ -27,7 +27,7 @@ from gadserve.request.parsed import ParsedRequest, Tools
 from gadserve.rollout.host import Host
 from gadserve.rollout.kinds import Start
 from gadserve.rollout.messages import Lesson, Report, RolloutRequest
-from gadserve.rollout.plan import pool_size
+from gadserve.rollout.plan import Plan, pool_size
 from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.sampler.core import Sampler, unpack
 from gadserve.search.tree import Node
@@ -101,11 +101,14 @@ class Engine:
         finally:
             self.host.remove(key)
 
+    def plan(self, key: str) -> Plan:
+        draft = self.host.running[key].drafts and self.host.draft(key, 0.15)
+        return self.host.plan({key: len(draft.tokens) if draft else 0})
+
     def _step(
         self, key: str, model: Logits, tokens: tuple[int, ...]
     ) -> tuple[tuple[int, ...], Report | None]:
-        drafts = self.host.running[key].drafts and self.host.draft(key, 0.15)
-        plan = self.host.plan({key: len(drafts.tokens) if drafts else 0})
+        plan = self.plan(key)
         (draft,), offsets, rows = plan.drafts, plan.offsets, plan.rows
         prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
         self.sampler.upload(plan.uploads)

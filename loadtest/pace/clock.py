@@ -92,7 +92,7 @@ class Compilers:
 
 
 class Helpers:
-    """Stands for the threads among which stock vLLM shares the masks of a large batch."""
+    """Stands for the threads among which the masks of a large batch are shared."""
 
     THREADS = 8
 

@@ -53,6 +53,7 @@ class SimulatedCore(EngineCore):
         if ours:
             self.compilers = Compilers(clock, lambda program, _: program)
             scheduler._host._loader = scheduler._host._slow_loader = self.compilers
+            scheduler._host.maskers = Helpers(clock)
             scheduler._drafting.costs.clock = lambda: clock.now
             self.device.runner.install()
         else:

@@ -3,6 +3,8 @@
     python -m loadtest.soak --minutes 20 --clients 64        # starts its own gadserve
     python -m loadtest.soak --url http://localhost:8000 --pid 1234
 
+One request in 125 is a case of `loadtest.isolation`, with a new source of megabytes.
+
 Exits with 1 on a fault: a 5xx, no response, an invalid or falsely cited 200, a bad request that
 was served, a sound one that got a 400, or memory that still grows in the second half of the run.
 Faults, with their requests, and memory readings are appended to --out as they happen.
@@ -10,6 +12,7 @@ Faults, with their requests, and memory readings are appended to --out as they h
 
 import argparse
 import asyncio
+import json
 import random
 import sys
 import time
@@ -27,8 +30,10 @@ from loadtest.harness.results import Store, table
 from loadtest.harness.servers import Server, launch
 from loadtest.soak.traffic import Traffic
 from loadtest.tasks.case import Case
+from loadtest.tasks.large import HEAVY
 
 BAD_SHARE = DISCONNECT_SHARE = 0.05
+HEAVY_SHARE = 0.008
 READINGS = 20
 SAMPLES = 7  # For a reading, which is their mean: memory swings with the size of a batch.
 UNANSWERED = ("checks_failed", "length", "budget_exhausted")
@@ -97,6 +102,8 @@ class Soak:
             await self._send(client)
 
     async def _send(self, client: Client) -> None:
+        if self.rng.random() < HEAVY_SHARE:
+            return await self._send_heavy(client)
         roll = self.rng.random()
         kind, case = ("bad", None) if roll < BAD_SHARE else self.traffic.sound()
         request = await case.request("checks") if case else self.traffic.bad()
@@ -109,6 +116,14 @@ class Soak:
             if fault := fault_of(reply, case):
                 self._fault(fault, {"request": request, "reply": asdict(reply)})
         self.outcomes[kind, outcome] += 1
+        return None
+
+    async def _send_heavy(self, client: Client) -> None:
+        name, case = self.rng.choice(list(HEAVY.items()))
+        status = await case.send(client, json.dumps(case.request(case.size)).encode())
+        if status not in (None, 200, 422):
+            self._fault("large context failed", {"case": name, "status": status})
+        self.outcomes["large context", str(status or "hung up")] += 1
 
     def _fault(self, fault: str, details: Json) -> None:
         self.faults[fault] += 1

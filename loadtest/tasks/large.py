@@ -1,12 +1,14 @@
 """Honest requests with a large `context`, of the kinds that could hold up a server."""
 
+import asyncio
 import random
 import string
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from loadtest.harness.client import CHAT
+from loadtest.harness.client import CHAT, Client
 from loadtest.harness.data import Json
 from loadtest.tasks.case import closed_object, response_format
 
@@ -26,6 +28,15 @@ class Heavy:
     def request(self, size: int) -> Json:
         ask = {"messages": [{"role": "user", "content": f"Quote the policy: {SENTENCE}"}]}
         return ask | self.fields | {"context": {"text": self.text(size)}}
+
+    async def send(self, client: Client, body: bytes) -> int | None:
+        """Return the status, or None if the client hung up."""
+        headers = {"content-type": "application/json"}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.patience):
+                response = await client.http.post(self.path, content=body, headers=headers)
+            return response.status_code
+        return None
 
 
 def quote(**keywords: int) -> Json:

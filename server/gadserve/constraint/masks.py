@@ -10,6 +10,7 @@ from operator import eq
 import msgspec
 import numpy as np
 import xgrammar as xgr
+from numpy.typing import NDArray
 
 from gadserve.constraint.exact_masks import exact_masks
 from gadserve.constraint.expr import Flag
@@ -33,21 +34,28 @@ class Matcher:
         self._compiled = compiled
         self._guessed: list[int] = []
         self._settled = 0
+        self._is_filled = False
 
     @cached_property
     def _matcher(self) -> xgr.GrammarMatcher:
         return xgr.GrammarMatcher(self._compiled)
 
-    def seek(self, settled: list[int], guessed: list[int]) -> xgr.GrammarMatcher:
-        """`settled` only ever grows; `guessed` tokens may be taken back."""
+    @cached_property
+    def _bitmask(self) -> NDArray[np.int32]:
+        return np.zeros((1, -(-self._compiled.tokenizer_info.vocab_size // 32)), np.int32)
+
+    def words(self, settled: list[int], guessed: list[int]) -> NDArray[np.uint32]:
+        """Return the mask's bits. `settled` only ever grows; `guessed` tokens may be taken back."""
         wanted = settled[self._settled :] + guessed
-        same = sum(takewhile(bool, map(eq, self._guessed, wanted)))
-        if taken_back := len(self._guessed) - same:
-            self._matcher.rollback(taken_back)
-        if not all(map(self._matcher.accept_token, wanted[same:])):
-            raise ValueError("XGrammar refuses a token that its mask allowed")
-        self._settled, self._guessed = len(settled), list(guessed)
-        return self._matcher
+        if not (self._is_filled and wanted == self._guessed):
+            same = sum(takewhile(bool, map(eq, self._guessed, wanted)))
+            if taken_back := len(self._guessed) - same:
+                self._matcher.rollback(taken_back)
+            if not all(map(self._matcher.accept_token, wanted[same:])):
+                raise ValueError("XGrammar refuses a token that its mask allowed")
+            self._matcher.fill_next_token_bitmask(self._bitmask)
+        self._settled, self._guessed, self._is_filled = len(settled), list(guessed), True
+        return self._bitmask.ravel().view(np.uint32)
 
 
 class Masker:
@@ -63,7 +71,6 @@ class Masker:
             program.special_prose,
         )
         self._special, self._usable = program.special, vocabulary.usable(program.special)
-        self._bitmask = np.zeros((1, len(self._usable)), np.int32)
         self._has_rules = any(slot.has_rules for slot in self.slots)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes
         self._forget()
@@ -148,10 +155,9 @@ class Masker:
     def _xgrammar_mask(
         self, state: State | None, matcher: Matcher, settled: list[int], guessed: list[int]
     ) -> Mask:
-        matcher.seek(settled, guessed).fill_next_token_bitmask(self._bitmask)
-        words = self._bitmask[0].view(np.uint32)
+        words = matcher.words(settled, guessed)
         if not (self._special_prose and state and state.flags & Flag.PROSE):
-            words &= self._usable
+            words = words & self._usable
         bits = words.tobytes()
         return self._distinct.get(bits) or self._keep(bits, Mask.of_words(words, self.vocabulary))
 

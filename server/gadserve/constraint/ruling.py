@@ -142,7 +142,8 @@ class Ruling:
         for head, tokens in self._heads.items():
             lead = self._vocabulary.before_quote[tokens[0]]
             text = b"" if lead is None else self._vocabulary.tokens[lead]
-            is_closer = head == text + b'"' and not text.endswith(b"\\")
+            after = self._state.after(head)
+            is_closer = head == text + b'"' and after is not None and not after.slots
             if is_closer and not (text and self._has_least_length):
                 closers[_NO_LEAD if lead is None else lead] = tokens
             else:

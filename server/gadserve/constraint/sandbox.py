@@ -22,6 +22,7 @@ logger = logging.getLogger("vllm.gadserve")
 
 _TRIES = 2
 _QUICK_SECONDS = 0.25  # Of CPU time.
+_NOT_INDEXED = "The server was too busy to index the context in time. Send the request again."
 _BUSY = "Too many new constraints are being compiled. Send the request again shortly."
 
 
@@ -42,7 +43,10 @@ class Sandbox:
         return [(fits, passes) for fits, passes in await self._run(SandboxRequest(trial=trial))]
 
     async def index(self, source: bytes) -> tuple[Index, Origins]:
-        index, origins = await self._run(SandboxRequest(source=source))
+        try:
+            index, origins = await self._run(SandboxRequest(source=source))
+        except errors.LimitExceeded:  # A source within the limits fails only for want of a core.
+            raise errors.Unavailable(_NOT_INDEXED) from None
         return Index(*index), Origins(*origins)
 
     async def start(self) -> None:

@@ -20,7 +20,7 @@ def of_draw(
         own = logits[np.searchsorted(np.frombuffer(allowed, np.int32), token)]
         for logit in logits[:: -(-len(logits) // _TOKENS)]:
             numbers.append((logit - own) / heat + logp)
-    return np.array([max(number, _LEAST_LOG) for number in numbers], np.float32)
+    return np.array([max(number, _LEAST_LOG) for number in numbers]).astype(np.float32)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -33,6 +33,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 _SCOPES = 16
+_SHARED_MASKS = 8
 _VALUE_BYTES = 4000  # For a position.
 
 
@@ -60,10 +61,11 @@ class _Waiting(NamedTuple):
 class Host:
     """No method raises for a fault in one rollout: that would stop the engine for everyone."""
 
-    def __init__(self, vocabulary: Vocabulary, most_requests: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, most_requests: int, spare_cores: int = 0) -> None:
         self._vocabulary, self._pooled = vocabulary, Pooled(pool_size(most_requests))
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
         self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
+        self.maskers = ThreadPoolExecutor(spare_cores, "gadserve-mask") if spare_cores > 1 else None
         vocabulary.warm()
         exact_masks(vocabulary)
         compile_fingerprints()
@@ -135,6 +137,7 @@ class Host:
 
         With `least_chance`, the plan has sequels for a step that is scheduled ahead.
         """
+        self._fill_masks(rooms)
         plan = Plan([], [], [], [], [], [], [])
         for key, room in rooms.items():
             if rollout := self.running.get(key):
@@ -156,6 +159,20 @@ class Host:
             except Exception:
                 self._fail(key)
         return count, Report([], Ending(self._ended[key]))
+
+    def _fill_masks(self, keys: Iterable[str]) -> None:
+        """Share XGrammar's masks among threads, where they are many and cores are to spare."""
+        if self.maskers is None:
+            return
+        due = [key for key in keys if key in self.running and self.running[key].awaits_xgrammar]
+        if len(due) < _SHARED_MASKS:
+            return
+        futures = {key: self.maskers.submit(self.running[key].fill_mask) for key in due}
+        for key, future in futures.items():
+            try:
+                future.result()
+            except Exception:
+                self._fail(key)
 
     def _begin(self, waiting: _Waiting) -> Rollout:
         request, prompt, loaded, matchers = waiting

@@ -71,6 +71,15 @@ class Rollout:
             self._draft = self._drafter.draft(self._walk.cursor, [], least_chance)
         return self._draft
 
+    @property
+    def awaits_xgrammar(self) -> bool:
+        """Without a tracker, no mask is remembered."""
+        is_drawn = not isinstance(self._start.kind, Score)
+        return self._walk.cursor is None and self._draft is None and is_drawn
+
+    def fill_mask(self) -> None:
+        self._walk.fill_mask()
+
     def follow(self, tokens: list[int]) -> None:
         """Take vLLM's draft for the next step."""
         self._draft = self._drafter.following(tokens)

@@ -69,6 +69,10 @@ class Walk:
         self.mask_seconds += time.perf_counter() - began
         return place
 
+    def fill_mask(self) -> None:
+        """Do XGrammar's part of the next place. It touches nothing that other walks share."""
+        self._matcher.words(self.tokens, [])
+
     def place_of_one(self, token: int) -> Place:
         """Return a place that allows this token alone, whatever the grammar says."""
         only = Mask.of_tokens([token], self.vocabulary)

@@ -72,7 +72,12 @@ def test_ngram_speculation(tmp_path):
     with real(SMALL, tmp_path, *FLOAT32, "--speculative-config", NGRAM) as server:
         assert_as_usual(server)
         assert search(server)[0] == "Paris"
-        assert server.metric("vllm:spec_decode_num_accepted_tokens_total") > 0
+        accepted = "vllm:spec_decode_num_accepted_tokens_total"
+        before, prompt = server.metric(accepted), f"{PROMPTS[1]} one two three four"
+        constrained = {"structured_outputs": {"regex": "[^\\x00]*"}, "max_tokens": 24}
+        reply = server.reply(prompt, **constrained)
+        assert server.metric(accepted) - before >= reply.tokens / 4
+        assert reply.content == server.reply(prompt, max_tokens=24).content
 
 
 def random_adapter(folder):

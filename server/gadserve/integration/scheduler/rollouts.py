@@ -30,6 +30,7 @@ from gadserve.sampler.rows import Drawn
 # A step makes thousands of objects that die with it. Collected every 700, as is usual, they would
 # be looked at several times. Full collections come about as often as before.
 _GC_THRESHOLDS = (20_000, 2, 2)
+_MOST_MASKING_THREADS = 8  # As for vLLM's own grammars.
 _Base: Any = stock.Scheduler if TYPE_CHECKING else object
 
 
@@ -55,7 +56,10 @@ class _Rollouts(_Base):  # type: ignore[misc]
     def __init__(self, vllm_config: VllmConfig, **kwargs: Any) -> None:
         super().__init__(vllm_config=vllm_config, **kwargs)
         gc.set_threshold(*_GC_THRESHOLDS)
-        self._host = Host(load_vocabulary(vllm_config), vllm_config.scheduler_config.max_num_seqs)
+        is_cpu = vllm_config.device_config.device_type == "cpu"
+        spare_cores = 0 if is_cpu else min((os.cpu_count() or 1) // 2, _MOST_MASKING_THREADS)
+        most_requests = vllm_config.scheduler_config.max_num_seqs
+        self._host = Host(load_vocabulary(vllm_config), most_requests, spare_cores)
         self._drafting = Drafting(vllm_config, self._host) if can_draft(vllm_config) else None
         self._follows = can_follow(vllm_config)
         self._overlaps = bool(vllm_config.scheduler_config.async_scheduling)
@@ -64,11 +68,8 @@ class _Rollouts(_Base):  # type: ignore[misc]
         self._reports: dict[str, tuple[int, bytes]] = {}
         self._partial_blocks = None
         # A GPU's step has tokens to spare, and its host has no time to.
-        cache, local = (
-            self.kv_cache_manager,
-            vllm_config.device_config.device_type == "cpu" and not self.connector,
-        )
-        if local and self._drafting and PartialBlocks.fit(cache):
+        cache = self.kv_cache_manager
+        if is_cpu and not self.connector and self._drafting and PartialBlocks.fit(cache):
             require("cache manager", cache)
             require("block pool", cache.block_pool)
             self._partial_blocks = PartialBlocks(cache, self._host)
