@@ -74,6 +74,7 @@ class Runner:
     """It does the model runner's bookkeeping off the clock. Our adapter hooks it as usual."""
 
     speculative_config = None
+    attn_groups = ()
     decode_query_len = 1
     device = torch.device("cpu")
 

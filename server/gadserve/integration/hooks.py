@@ -104,7 +104,10 @@ HOOKS: dict[str, list[Hook]] = {
     "block pool": [_hook("uses", "_insert_block_hash", "keep a part of a block")],
     # In each worker.
     "worker": [_hook("wraps", "determine_available_memory", "reserve the sampler's memory first")],
-    "model runner": [_hook("wraps", "sample_tokens", "take the rows and return the draws")],
+    "model runner": [
+        _hook("wraps", "sample_tokens", "take the rows and return the draws"),
+        _hook("uses", "attn_groups", "tell whether drafts suit the attention backend"),
+    ],
     "V1 model runner": [_hook("wraps", "_prepare_inputs _sample", "score and accept drafts")],
     "V2 model runner": [_hook("wraps", "prepare_inputs sample", "score and accept drafts")],
     "asynchronous output": [_hook("wraps", "get_output", "add the draws once they are copied")],

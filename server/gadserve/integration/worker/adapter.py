@@ -59,7 +59,7 @@ class Adapter:
 
     def takes_drafts(self) -> bool:
         """Some attention backends treat a whole batch as prefill once a request has two tokens."""
-        groups = chain.from_iterable(getattr(self.runner, "attn_groups", ()))
+        groups = chain.from_iterable(self.runner.attn_groups)
         builders = chain.from_iterable(group.metadata_builders for group in groups)
         return all(builder.reorder_batch_threshold is None for builder in builders)
 
