@@ -10,14 +10,14 @@ PLACEHOLDER = -1  # Stands in a scheduled draft for a token that only the device
 _EXTRA_DRAFTS = 512
 
 
-def most_draws(most_requests: int) -> int:
+def draft_room(most_requests: int, requests: int) -> int:
     """Drafts may fill the rows that requests leave free, and some more."""
-    return most_requests + _EXTRA_DRAFTS
+    return max(most_requests - requests, 0) + _EXTRA_DRAFTS
 
 
 def pool_size(most_requests: int) -> int:
     """Room for every draw of a step, its wider masks, and each request's prompt."""
-    return 3 * most_draws(most_requests) + most_requests
+    return 3 * (most_requests + _EXTRA_DRAFTS) + most_requests
 
 
 class Plan(NamedTuple):

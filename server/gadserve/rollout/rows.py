@@ -47,9 +47,8 @@ class RowWriter:
         prompt, seen, counts = pool.place(self._prompt) if self._prompt else -1, b"", b""
         for offset, place in enumerate(draft.places):
             learns, is_first = place.learnable and steering.is_on, not (made or offset)
-            tables.append(
-                table := steering.table(place, is_first) if learns or is_first else NO_VALUES
-            )
+            table = steering.table(place, is_first) if learns or is_first else NO_VALUES
+            tables.append(table)
             if self._counts is not None:
                 seen, counts = self._penalised(draft.tokens[:offset])
             row = Row(

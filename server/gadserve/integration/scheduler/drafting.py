@@ -9,7 +9,7 @@ from vllm.v1.request import Request, RequestStatus
 from gadserve.integration.scheduler.costs import Costs
 from gadserve.integration.wire import uses_v2_runner
 from gadserve.rollout.host import Host
-from gadserve.rollout.plan import PLACEHOLDER, most_draws
+from gadserve.rollout.plan import PLACEHOLDER, draft_room
 
 _CPU_STEP_IN_TOKENS, _GPU_STEP_IN_TOKENS = 16, 200
 _LIKELY_END = 0.6
@@ -61,7 +61,7 @@ class Drafting:
         `load` requests are running, and `step` is the number of the one to come.
         """
         self.least_chance = least = self.costs.least_chance(load)
-        room = most = most_draws(self._most_requests) - min(len(requests), self._most_requests)
+        room = most = draft_room(self._most_requests, len(requests))
         drafting, accepted, has_prefill = [], 0.0, len(requests) > load
         for key, rollout in list(self._host.running.items()):
             request = requests[key]
@@ -80,7 +80,7 @@ class Drafting:
             request.spec_token_ids = tokens = tokens[:room]
             if tokens:
                 drafting.append(request)
-                room, accepted = room - len(tokens), accepted + sum(chances[:room])
+                room, accepted = room - len(tokens), accepted + sum(chances[: len(tokens)])
         if drafting and not self.costs.pays(load, most - room, accepted, has_prefill):
             for request in drafting:
                 request.spec_token_ids = []

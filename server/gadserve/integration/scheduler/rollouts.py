@@ -25,6 +25,7 @@ from gadserve.integration.unsupported import refuse_config
 from gadserve.integration.wire import KEY, OWN_SCHEDULER, Sampling, generates
 from gadserve.rollout.host import Host
 from gadserve.rollout.messages import RolloutRequest
+from gadserve.rollout.plan import draft_room
 from gadserve.sampler.rows import Drawn
 
 # A step makes thousands of objects that die with it. Collected every 700, as is usual, they would
@@ -105,7 +106,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
                 self.requests, self._drawing, len(self.running), self.current_step + 1
             )
         elif self.num_spec_tokens:
-            self._clear_their_drafts()
+            self._limit_their_drafts()
         step = super().schedule(*args, **kwargs)
         # As for vLLM's own grammars, the model runs at once, and only the draw waits for the last.
         if not self._drawing.isdisjoint(step.num_scheduled_tokens):
@@ -114,12 +115,20 @@ class _Rollouts(_Base):  # type: ignore[misc]
             step.has_structured_output_requests = True
         return step
 
-    def _clear_their_drafts(self) -> None:
+    def _limit_their_drafts(self) -> None:
         """vLLM fills in the placeholders of a draft only where the draw waits."""
+        room = draft_room(self.scheduler_config.max_num_seqs, len(self.requests))
         for key, rollout in self._host.running.items():
-            is_known = key in self._drawing or not self._overlaps
-            if not (self._follows and rollout.drafts and is_known):
-                self.requests[key].spec_token_ids = []
+            request, is_known = self.requests[key], key in self._drawing or not self._overlaps
+            if (
+                self._follows
+                and rollout.drafts
+                and is_known
+                and len(request.spec_token_ids) <= room
+            ):
+                room -= len(request.spec_token_ids)
+            else:
+                request.spec_token_ids = []
 
     def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
         """vLLM calls this while the model runs, and hands the result to the workers."""

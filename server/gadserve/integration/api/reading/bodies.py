@@ -1,5 +1,6 @@
 """Rewrite or refuse a request's JSON, before vLLM's validation rejects or drops a part of it."""
 
+import asyncio
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -17,10 +18,18 @@ OUR_FIELDS = (
 _CONSTRAINTS = ("response_format", "structured_outputs")
 # The words that a rewrite looks for, or an escape that could spell one of their letters.
 _MARKS = re.compile(rb'"json_object"|"allowed_tools"|"grammar"|\\u00[5-7]')
+_LONGEST_MARK = 15
+SLICE_BYTES = 1 << 18
 
 
-def may_need_rewriting(raw: bytes) -> bool:
-    return bool(_MARKS.search(raw))
+async def may_need_rewriting(raw: bytes) -> bool:
+    """Other requests get a turn between the slices of a large body."""
+    for start in range(0, len(raw), SLICE_BYTES):
+        if start:
+            await asyncio.sleep(0)
+        if _MARKS.search(raw, start, start + SLICE_BYTES + _LONGEST_MARK):
+            return True
+    return False
 
 
 def refuse(body: dict[str, Any], names: Iterable[str], reason: str) -> None:

@@ -1,7 +1,8 @@
 """Stand around vLLM's routes that generate: rewrite the body, and finish the response."""
 
+import asyncio
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from fastapi import Request
 from starlette.requests import ClientDisconnect
@@ -19,6 +20,7 @@ _KEEP_ALIVE_SECONDS = 5
 class Middleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._large = asyncio.Lock()  # Bodies that were parsed in one turn would hold up the loop.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
@@ -28,7 +30,9 @@ class Middleware:
         args = scope["app"].state.args
         if route.steps and not args.gad_observe:
             try:
-                raw = _rewritten(route, await Request(scope, receive).body())
+                raw = await Request(scope, receive).body()
+                async with self._large if len(raw) > bodies.SLICE_BYTES else nullcontext():
+                    raw = await _rewritten(route, raw)
             except ClientDisconnect:
                 return None
             except ApiError as error:
@@ -45,8 +49,8 @@ class Middleware:
             sender.close()
 
 
-def _rewritten(route: Route, raw: bytes) -> bytes:
-    if not (route.always or bodies.may_need_rewriting(raw)):
+async def _rewritten(route: Route, raw: bytes) -> bytes:
+    if not (route.always or await bodies.may_need_rewriting(raw)):
         return raw
     with suppress(ValueError, RecursionError):  # vLLM says what is wrong with such a body.
         if isinstance(body := json.loads(raw), dict):
