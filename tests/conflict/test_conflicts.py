@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from gadserve.conflict import audit
 from gadserve.conflict.edits import Edit, apply, drawn_offset, outermost
 from gadserve.constraint.spec import Spec
 from gadserve.errors import ChecksFailed
@@ -335,3 +336,16 @@ def test_offsets_outside_the_edits_map_back_to_their_bytes(parts):
     )
     for offset, byte in enumerate(apply(drawn, edits)):
         assert byte < 128 or drawn[drawn_offset(offset + 1, edits) - 1] == byte
+
+
+@pytest.mark.parametrize("held", [True, False])
+async def test_a_stream_is_never_edited_behind_its_reader(engine, monkeypatch, held):
+    """The day stands for the moment, so it takes the place of the moment cut short."""
+    monkeypatch.setattr(audit, "_LONGEST_RESPELT", 64 * held)
+    sent, schema = [], closed(day=TEXT | {"maxLength": 12})
+    texts = [({"day": "2023-01-01T00:00:00"}, 1)]
+    fields = {"on_length": "error"}
+    choice = await answer(engine, texts, schema, fields, send=lambda _, nodes: sent.extend(nodes))
+    assert content(choice).encode().startswith(toy.VOCABULARY.text(n.step.token for n in sent))
+    found = json.loads(content(choice))["day"], choice.report["verification"]["overruled"]
+    assert found == (("2023-01-01", []) if held else ("2023-01-01T0", ["/day"]))

@@ -52,6 +52,8 @@ class Inspection:
         if ending and ending.kind == End.CLOSED:
             self._close(sent)
         await self._find_bends(final=ending is not None)
+        for bend in candidate.bends:
+            _stand_by_what_was_sent(bend.verdict, sent)
         await self._update_outcome()
         while ending and not candidate.outcome.failures and self._shorten_a_quote():
             await self._update_outcome()
@@ -164,6 +166,12 @@ class Inspection:
             outcome.failures = [replace(each, fatal=True) for each in outcome.failures]
             break
         return outcome
+
+
+def _stand_by_what_was_sent(verdict: Verdict, sent: int) -> None:
+    """A value that a stream has begun can no longer be put right, only flagged or refused."""
+    if not verdict.refused and any(edit.start < sent for edit in verdict.edits):
+        verdict.edits, verdict.overruled, verdict.repair, verdict.span = [], True, None, None
 
 
 def _usual_spellings(text: str) -> list[object]:

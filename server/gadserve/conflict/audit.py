@@ -106,7 +106,9 @@ def unsettled(plan: CheckPlan, document: Document, size: int) -> float:
         path = (*container.path, document.key[0]) if document.key else None
     if path is None or size - document.offset > _LONGEST_RESPELT:
         return math.inf
-    return document.offset if suspects.is_shaped(Demands.at(plan, path)) else math.inf
+    demands = Demands.at(plan, path)
+    is_short = any(most <= _LONGEST_RESPELT for most in demands.values("maxLength"))
+    return document.offset if is_short or suspects.is_shaped(demands) else math.inf
 
 
 def _names_a_passage(value: Value, plan: CheckPlan) -> bool:

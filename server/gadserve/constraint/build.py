@@ -60,8 +60,8 @@ class Builder:
             special = self._named_tokens(spec, parsed, grammar)
             fewest = self._fewest_tokens(grammar, special) if grammar else 0
             began, ebnf = time.process_time(), _printed(parsed)
-            size = self._vocabulary.compile(ebnf).memory_size_bytes
-            slow = time.process_time() - began > limits.YIELD_CPU_SECONDS
+            size = 0 if spec.ours else self._vocabulary.compile(ebnf).memory_size_bytes
+            slow = spec.ours or time.process_time() - began > limits.YIELD_CPU_SECONDS
         except RecursionError:
             raise LimitExceeded("The constraint nests too deeply. Flatten it.") from None
         except UnicodeError:

@@ -33,9 +33,8 @@ class _Entering:
         lead = vocabulary.longest(body.partition(b'"')[0])
         is_whole = lead is not None and vocabulary.tokens[lead] == body
         self.tokens.append(token)
-        (self.by_body if is_whole else self.by_lead)[_NO_LEAD if lead is None else lead].append(
-            token
-        )
+        groups = self.by_body if is_whole else self.by_lead
+        groups[_NO_LEAD if lead is None else lead].append(token)
 
 
 def _values(groups: dict[int, T], keys: Set[int]) -> Iterator[T]:

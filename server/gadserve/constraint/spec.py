@@ -24,6 +24,7 @@ class Spec(Struct, frozen=True):
     closed: bool = False  # No undeclared keys where a schema is silent on them.
     tools: bool = False  # The documents are tool calls, which vLLM's parser finds.
     tracked: bool = True
+    ours: bool = False  # A language's grammar, which is known to compile, if slowly.
     relaxed: bool = False  # Each value of a schema is held to its type alone.
     special_prose: bool = False  # Free text may hold any special token: the tool parser reads them.
 

@@ -71,5 +71,6 @@ def spec_of(
         tools=bool(request.tools),
         # A language's positions rarely repeat, so it is tracked only where the guard needs it.
         tracked=not request.language or options.on_length == "close",
+        ours=bool(request.language),
         special_prose=bool(request.tools) and keeps_special,
     )
