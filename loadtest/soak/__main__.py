@@ -3,7 +3,7 @@
     python -m loadtest.soak --minutes 20 --clients 64        # starts its own gadserve
     python -m loadtest.soak --url http://localhost:8000 --pid 1234
 
-One request in 125 is a case of `loadtest.isolation`, with a new source of megabytes.
+One request in 100 is a case of `loadtest.isolation`, with a new source of megabytes.
 
 Exits with 1 on a fault: a 5xx, no response, an invalid or falsely cited 200, a bad request that
 was served, a sound one that got a 400, or memory that still grows in the second half of the run.
@@ -33,7 +33,7 @@ from loadtest.tasks.case import Case
 from loadtest.tasks.large import HEAVY
 
 BAD_SHARE = DISCONNECT_SHARE = 0.05
-HEAVY_SHARE = 0.008
+HEAVY_SHARE = 0.01
 READINGS = 20
 SAMPLES = 7  # For a reading, which is their mean: memory swings with the size of a batch.
 UNANSWERED = ("checks_failed", "length", "budget_exhausted")
