@@ -33,6 +33,7 @@ from gadserve.integration.api.routes import (
     translated,
 )
 from gadserve.integration.api.routes.middleware import Middleware
+from gadserve.integration.heap import map_large_buffers
 from gadserve.integration.hooks import around
 from gadserve.integration.tokens import load_vocabulary
 from gadserve.integration.wire import generates
@@ -98,6 +99,7 @@ class Plugin:
         if not generates(engine.vllm_config):
             return
         hooks.require("app state", state)
+        map_large_buffers()
         if args.enable_scale_out:
             hooks.require("scale-out state", state)
         defaults = Defaults(

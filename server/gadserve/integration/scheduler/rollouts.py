@@ -17,6 +17,7 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.request import Request, RequestStatus
 
 from gadserve.index.format import Index
+from gadserve.integration.heap import map_large_buffers
 from gadserve.integration.hooks import around, require
 from gadserve.integration.scheduler.drafting import Drafting, can_draft, can_follow
 from gadserve.integration.scheduler.partial_blocks import PartialBlocks
@@ -57,6 +58,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
     def __init__(self, vllm_config: VllmConfig, **kwargs: Any) -> None:
         super().__init__(vllm_config=vllm_config, **kwargs)
         gc.set_threshold(*_GC_THRESHOLDS)
+        map_large_buffers()
         is_cpu = vllm_config.device_config.device_type == "cpu"
         spare_cores = 0 if is_cpu else min((os.cpu_count() or 1) // 2, _MOST_MASKING_THREADS)
         most_requests = vllm_config.scheduler_config.max_num_seqs
