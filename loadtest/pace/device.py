@@ -160,7 +160,7 @@ class Device:
     def __init__(self, config: VllmConfig) -> None:
         self.clock = Clock()
         self.runner = runner = Runner(config, self.clock)
-        self.busy, self.steps = 0.0, 0
+        self.busy = 0.0
         self._free_at = 0.0
         runner.sample = self._off_the_clock(runner.sample)  # type: ignore[method-assign]
 
@@ -171,7 +171,7 @@ class Device:
         self.runner.prepare_inputs(step)
         seconds = STEP_SECONDS + TOKEN_SECONDS * tokens
         self._free_at = max(self._free_at, self.clock.now) + seconds
-        self.busy, self.steps = self.busy + seconds, self.steps + 1
+        self.busy += seconds
         return _Pending(self.clock, 0, lambda: None)
 
     def sample_tokens(self, masks: Any, non_block: bool = False) -> Future[Any]:

@@ -77,10 +77,19 @@ def index_cache(memory: Callable[[T], int]) -> LRUCache[str, T]:
     )
 
 
-def compile_kernels(trie: Trie, characters: Ints) -> None:
-    """Call each kernel once, so that no request waits for numba."""
-    matcher = SpanMatcher(build(Source(["a"], None, folds=False))[0])
+def compile_reading() -> None:
+    """Call each kernel that judges a string once, so that no request waits for numba."""
+    matcher = _tiny_matcher()
     matches = matcher.read(matcher.begin(), b"a").matches
     matcher.ended(matches)
     matcher.can_end(matches, 0)
-    matcher.following(matches, trie, characters, None)
+
+
+def compile_masking(trie: Trie, characters: Ints) -> None:
+    """The same for the kernel that lists tokens, which only an engine needs."""
+    matcher = _tiny_matcher()
+    matcher.following(matcher.begin(), trie, characters, None)
+
+
+def _tiny_matcher() -> SpanMatcher:
+    return SpanMatcher(build(Source(["a"], None, folds=False))[0])

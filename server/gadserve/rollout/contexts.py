@@ -4,15 +4,12 @@ A fingerprint is a few of the model's log probabilities at the start of a segmen
 about the same fingerprint are one context.
 """
 
-from typing import TypeVar
-
 import numpy as np
 
 from gadserve import tuning
 from gadserve.rollout import fingerprints
+from gadserve.rollout.recent import remember
 from gadserve.sampler.rows import Drawn
-
-T = TypeVar("T")
 
 
 def fingerprint(drawn: Drawn, allowed: bytes, temperature: float) -> bytes:
@@ -33,14 +30,6 @@ def compile_fingerprints() -> None:
     contexts.cover(seen)
 
 
-def remember(by_context: dict[int, T], context: int, item: T) -> None:
-    """Keep the latest item of each of the recent contexts."""
-    by_context.pop(context, None)
-    by_context[context] = item
-    if len(by_context) > tuning.RECENT_CONTEXTS:
-        del by_context[next(iter(by_context))]
-
-
 class Contexts:
     """The recent contexts of the segments that start at one position."""
 
@@ -53,7 +42,7 @@ class Contexts:
         return len(self._fingerprints)
 
     def add(self, context: int, fingerprint: bytes) -> None:
-        remember(self._fingerprints, context, fingerprint)
+        remember(self._fingerprints, context, fingerprint, tuning.RECENT_CONTEXTS)
         alike = [each for each in self._fingerprints.values() if len(each) == len(fingerprint)]
         margins = tuning.CONTEXT_NOISE, tuning.CONTEXT_SLACK
         self._bounds = fingerprints.bounds_of(b"".join(alike), len(alike), *margins)

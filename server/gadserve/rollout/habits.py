@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+from gadserve.rollout.recent import renewed
+
 _HABITS = 8192  # A schema of a few fields takes about 50.
 _MOST_COUNT, _MOST_TOKENS = 64, 8
 RUNS = {1: 0.2, 2: 0.4, 3: 0.6, 6: 0.8}  # How often a repeated run of this length goes on.
@@ -36,13 +38,7 @@ class Habits:
 
     def of_mask(self, key: Hashable) -> Habit:
         """Punctuation has the same masks in every schema, so a new one starts with these."""
-        if key not in self._by_mask:
-            if len(self._by_mask) >= _HABITS:
-                del self._by_mask[next(iter(self._by_mask))]
-            self._by_mask[key] = Habit()
-        else:
-            self._by_mask[key] = self._by_mask.pop(key)
-        return self._by_mask[key]
+        return renewed(self._by_mask, key, Habit, _HABITS)
 
     def record(self, source: str, right: bool) -> None:
         self.records[source] += (right - self.records[source]) / 64

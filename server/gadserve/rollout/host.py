@@ -15,7 +15,7 @@ from gadserve.constraint.masks import Masker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
-from gadserve.index.store import compile_kernels, index_cache
+from gadserve.index.store import compile_masking, compile_reading, index_cache
 from gadserve.rollout.contexts import compile_fingerprints
 from gadserve.rollout.drafts import Draft
 from gadserve.rollout.habits import Habits
@@ -69,7 +69,8 @@ class Host:
         vocabulary.warm()
         exact_masks(vocabulary)
         compile_fingerprints()
-        compile_kernels(vocabulary.trie, vocabulary.characters)
+        compile_reading()
+        compile_masking(vocabulary.trie, vocabulary.characters)
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
         self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)

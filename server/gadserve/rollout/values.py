@@ -13,19 +13,18 @@ claims no more than its evidence shows:
 
 import math
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gadserve import tuning
-from gadserve.rollout.contexts import Contexts, context_of, remember
+from gadserve.rollout.contexts import Contexts, context_of
 from gadserve.rollout.messages import Lesson
+from gadserve.rollout.recent import remember, renewed
 
 _POSITIONS = 8192
 _TOKENS_A_POSITION = 256
 _NO_LOSS = -0.02
-
-T = TypeVar("T")
 
 
 class Table(NamedTuple):
@@ -59,13 +58,11 @@ class _Evidence:
     def add(self, context: int, teacher: int, value: float, now: int) -> None:
         if value > self.mean + tuning.VALUE_SURPRISE * (1 + self.spread):
             self.found.clear()
-        before, is_alone = (
-            self.found.get(context, value),
-            self.teachers.get(context, teacher) == teacher,
-        )
-        remember(self.teachers, context, teacher if is_alone else None)
+        before = self.found.get(context, value)
+        is_alone = self.teachers.get(context, teacher) == teacher
+        remember(self.teachers, context, teacher if is_alone else None, tuning.RECENT_CONTEXTS)
         lowest = before + tuning.VALUE_FALL * (value - before) if is_alone else before
-        remember(self.found, context, max(value, lowest))
+        remember(self.found, context, max(value, lowest), tuning.RECENT_CONTEXTS)
         values, self.learned_at = self.found.values(), now
         self.mean = sum(values) / len(values)
         self.spread = math.sqrt(max(sum([x * x for x in values]) / len(values) - self.mean**2, 0))
@@ -104,10 +101,11 @@ class Values:
     def learn(self, lessons: Iterable[Lesson]) -> None:
         for lesson in lessons:
             start, fingerprint = lesson.context.position, lesson.context.fingerprint
-            contexts, context = _latest(self._segments, start, Contexts), context_of(fingerprint)
+            contexts = renewed(self._segments, start, Contexts, _POSITIONS)
+            context = context_of(fingerprint)
             contexts.add(context, fingerprint)
             for key, token, value in lesson.values:
-                position = _latest(self._positions, key, _Position)
+                position = renewed(self._positions, key, _Position, _POSITIONS)
                 position.contexts, known = contexts, position.evidence
                 if token not in known and len(known) < _TOKENS_A_POSITION:
                     known[token] = _Evidence()
@@ -134,15 +132,6 @@ class Values:
             table = NO_VALUES if is_neutral else Table.of(scaled, beta * min(default, 0))
             position.tables[beta, optimistic] = table
         return position.tables[beta, optimistic]
-
-
-def _latest(by_position: dict[int, T], key: int, new: Callable[[], T]) -> T:
-    """Return a position's entry. The one that has gone longest without a lesson makes room."""
-    entry = by_position.pop(key) if key in by_position else new()
-    if len(by_position) >= _POSITIONS:
-        del by_position[next(iter(by_position))]
-    by_position[key] = entry
-    return entry
 
 
 def _optimistic(position: _Position) -> tuple[dict[int, float], float]:

@@ -128,8 +128,10 @@ class Walk:
             shared=key == (),
             habits=self.chart.habits[cursor.state, cursor.in_key],
         )
-        if key is not None:
-            self.chart.places[(cursor.state, cursor.in_key, key)[: 3 if key else 2]] = place
+        if key:
+            self.chart.places[cursor.state, cursor.in_key, key] = place
+        elif place.shared:
+            self.chart.places[cursor.state, cursor.in_key] = place
         return self._judged(place)
 
     def _judged(self, place: Place) -> Place:

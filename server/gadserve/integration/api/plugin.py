@@ -16,7 +16,7 @@ from gadserve.answer.constraints import Constraints
 from gadserve.config import load_config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.errors import ApiError
-from gadserve.index.store import compile_kernels
+from gadserve.index.store import compile_reading
 from gadserve.integration import hooks
 from gadserve.integration.api.exchange import this_exchange
 from gadserve.integration.api.generation.client import Client
@@ -114,7 +114,7 @@ class Plugin:
         vocabulary, config = load_vocabulary(engine.vllm_config), load_config(args.gad_config)
         constraints = Constraints(Sandbox(vocabulary))
         await constraints.sandbox.start()
-        compile_kernels(vocabulary.trie, vocabulary.characters)
+        compile_reading()
         if not defaults.observe:
             takes_drafts = await engine.collective_rpc("gadserve_install")
             if not (all(takes_drafts) or engine.vllm_config.speculative_config):

@@ -15,31 +15,32 @@ _CPU_STEP_IN_TOKENS, _GPU_STEP_IN_TOKENS = 16, 200
 _LIKELY_END = 0.6
 
 
+def _samples_drafts(config: VllmConfig) -> bool:
+    """Whether our sampler can draw at each token of a draft, whoever made it."""
+    standalone = getattr(current_platform, "uses_standalone_cpu_model_runner", None)
+    return not (
+        (standalone and standalone())
+        or config.model_config.logits_processors  # They would not see the rows of a draft.
+        or config.parallel_config.pipeline_parallel_size > 1
+    )
+
+
 def can_draft(config: VllmConfig) -> bool:
     """A rejected draft must leave nothing behind but attention entries, which get overwritten."""
     model = config.model_config
-    standalone = getattr(current_platform, "uses_standalone_cpu_model_runner", None)
-    return not (
+    return _samples_drafts(config) and not (
         config.speculative_config
-        or (standalone and standalone())
         or config.lora_config
-        or model.logits_processors  # They would not see the rows of a draft.
         or model.is_hybrid
         or model.is_attention_free
         or config.cache_config.kv_sharing_fast_prefill
-        or config.parallel_config.pipeline_parallel_size > 1
         or (config.scheduler_config.async_scheduling and not uses_v2_runner(config))
     )
 
 
 def can_follow(config: VllmConfig) -> bool:
     """Whether a rollout can take vLLM's own drafts: it must see them before their step is drawn."""
-    standalone = getattr(current_platform, "uses_standalone_cpu_model_runner", None)
-    return bool(config.speculative_config) and not (
-        (standalone and standalone())
-        or config.model_config.logits_processors
-        or config.parallel_config.pipeline_parallel_size > 1
-    )
+    return bool(config.speculative_config) and _samples_drafts(config)
 
 
 class Drafting:
