@@ -21,6 +21,7 @@ from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Spec
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
+from gadserve.judging.base import Judge
 from gadserve.languages import resolve
 from gadserve.request.options import Defaults, Options
 from gadserve.request.parsed import ParsedRequest, Tools
@@ -62,13 +63,14 @@ class Engine:
         stopping: Stopping | None = None,
         drafts: bool = True,
         max_budget: int | None = None,
+        judge: Judge | None = None,
         **sampling: Any,
     ) -> list[Choice]:
         """`fields` are our request fields, and `sampling` those of `Sampling`."""
         defaults = Defaults(max_budget=max_budget)
         options = Options.read(fields or {}, defaults)
         language = await resolve(options.language, Config()) if options.language else None
-        parsed = ParsedRequest(options, Sources(options.context), label, tools, language)
+        parsed = ParsedRequest(options, Sources(options.context, judge=judge), label, tools, language)
         compiled = await CompiledRequest.prepare(parsed, spec, self.constraints)
         settings = Settings(
             compiled.constraint.key,

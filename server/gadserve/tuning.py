@@ -66,6 +66,8 @@ PROBED_MASS = math.log(0.5)
 NOTABLE_LOSS = math.log(0.9)
 # A quote for which the mask left less than this is forced, even if the model meant a true one.
 FORCED_QUOTE = math.log(0.05)
+# A judge must be this sure that the word meant implies an option, and of no other, for a synonym.
+SYNONYM_SUPPORT = 0.5
 # Numbers that pass a check are bent to fit if the model finds them this much less likely than
 # those that failed it.
 IMPLAUSIBLE_NUMBERS = math.log(4)

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import toy
+from tests.support.judges import ScriptedJudge
 from tests.support.toy import closed, content, schema_spec, scripted
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
@@ -349,3 +350,35 @@ async def test_a_stream_is_never_edited_behind_its_reader(engine, monkeypatch, h
     assert content(choice).encode().startswith(toy.VOCABULARY.text(n.step.token for n in sent))
     found = json.loads(content(choice))["day"], choice.report["verification"]["overruled"]
     assert found == (("2023-01-01", []) if held else ("2023-01-01T0", ["/day"]))
+
+
+COLOURS = {"enum": ["red", "green"]}
+
+
+def implies(*meanings):
+    return ScriptedJudge(
+        lambda said, claim: any(word in said and option in claim for word, option in meanings)
+    )
+
+
+@pytest.mark.parametrize("settled_for", ["red", "green"])
+async def test_a_judge_turns_a_synonym_into_its_option(engine, settled_for):
+    texts = [([{"x": "crimson"}], 999), ([{"x": settled_for}], 1)]
+    given = {"prompt": dumps(COLOURS), "judge": implies(("crimson", "red"))}
+    calls, report = await call(engine, texts, closed(x=COLOURS), **given)
+    assert (calls, report["overruled"]) == ([{"x": "red"}], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "meant", "meanings"),
+    [
+        (COLOURS, "purple", []),
+        (COLOURS, "olive", [("olive", "red"), ("olive", "green")]),
+        ({"enum": ["MON", "WED"]}, "Thursday", [("Thursday", "WED")]),
+    ],
+    ids=["no option", "two options", "another day"],
+)
+async def test_a_judge_excuses_no_other_value(engine, options, meant, meanings):
+    texts = [([{"x": meant}], 999), ([{"x": options["enum"][1]}], 1)]
+    with pytest.raises(ChecksFailed):
+        await call(engine, texts, closed(x=options), prompt=dumps(options), judge=implies(*meanings))

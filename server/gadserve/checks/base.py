@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
+import inflection
+
 from gadserve.checks.shapes import Shape
 from gadserve.config import Config
 from gadserve.constraint.json.document import Value
@@ -13,6 +15,7 @@ from gadserve.constraint.json.schema import Schema
 from gadserve.errors import InvalidConstraint
 from gadserve.index.places import Indexed
 from gadserve.index.store import Indexes
+from gadserve.judging.base import Judge
 from gadserve.tables import Table
 
 
@@ -25,6 +28,7 @@ class Sources:
     config: Config = field(default_factory=Config)
     tables: Mapping[str, Table] = field(default_factory=dict)
     salt: str = ""  # The request's `cache_salt`.
+    judge: Judge | None = None  # That of `--gad-judge`.
     indexes: Indexes = field(default_factory=Indexes)
     prepared: dict[object, Any] = field(default_factory=dict)  # For checks to keep their work in.
 
@@ -95,6 +99,12 @@ def holder(value: Value) -> Value:
     while node.parent and not isinstance(node.data, dict):
         node = node.parent
     return node
+
+
+def field_name(value: Value) -> str:
+    """Return the key of the value, or of the list that holds it, as words."""
+    key = next((key for key in reversed(value.path) if isinstance(key, str)), "value")
+    return inflection.underscore(key).replace("_", " ")
 
 
 def sibling(value: Value, name: str) -> Any:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gadserve.checks.base import Sources, holder, scalars, shown
+from gadserve.checks.base import Sources, field_name, holder, scalars, shown
 from gadserve.conflict import options as listed
+from gadserve.conflict import synonyms
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit
 from gadserve.constraint.json.document import Value
@@ -68,6 +69,12 @@ class Arbiter:
             return _conflict(value, meant, demands) if given else Verdict()
         if options and listed.is_short_for(meant, value.data, value.key, options):
             return Verdict()
+        if judge := self.sources.judge:
+            synonym = await synonyms.option_for(meant, field_name(value), options, judge)
+            if synonym == value.data:
+                return Verdict()
+            if synonym and self._allowed(value, synonym, demands):
+                return _respelt(value, meant, synonym, demands)
         return _conflict(value, meant, demands)
 
     async def _of_quote(self, value: Value, meant: str, demands: Demands, blocked: bool) -> Verdict:

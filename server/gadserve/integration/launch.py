@@ -16,6 +16,7 @@ from gadserve.integration.api.plugin import Plugin
 from gadserve.integration.defaults import DEFAULT_MODEL, default_env, default_flags
 from gadserve.integration.unsupported import refuse_flags
 from gadserve.integration.wire import OWN_EXTENSION, OWN_SCHEDULER
+from gadserve.judging.opening import DEFAULT_JUDGE
 from gadserve.request.options import Defaults, OnBadCall
 
 # vLLM loads these only when they are named, so naming the rest must not turn them on.
@@ -35,6 +36,13 @@ def _add_flags(parser: ArgumentParser) -> None:
         choices=get_args(OnBadCall),
         default=usual.on_bad_call,
         help="Whether a refused tool call is a 422, or goes back to the model as an error result.",
+    )
+    group.add_argument(
+        "--gad-judge",
+        nargs="?",
+        const=DEFAULT_JUDGE,
+        metavar="MODEL",
+        help=f"An entailment model, to tell synonyms from other values. Alone: {DEFAULT_JUDGE}.",
     )
     for name, text in (
         ("retries", "Regenerations after a failed check, where a request does not say."),

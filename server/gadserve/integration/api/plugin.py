@@ -37,6 +37,7 @@ from gadserve.integration.heap import map_large_buffers
 from gadserve.integration.hooks import around
 from gadserve.integration.tokens import load_vocabulary
 from gadserve.integration.wire import generates
+from gadserve.judging.opening import open_judge
 from gadserve.request.options import Defaults
 from gadserve.tables import open_tables
 
@@ -133,5 +134,6 @@ class Plugin:
             config,
             open_tables(config),
             state.openai_serving_chat,
+            await open_judge(args.gad_judge) if args.gad_judge else None,
         )
         _wrap_servers(gateway, state)

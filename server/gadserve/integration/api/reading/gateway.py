@@ -21,6 +21,7 @@ from gadserve.integration.api.parsing import Parsing, is_plain
 from gadserve.integration.api.reading import custom_tools, describing, prefills, telling
 from gadserve.integration.api.reading.labels import label_of
 from gadserve.integration.wire import KEY
+from gadserve.judging.base import Judge
 from gadserve.request.options import Defaults, Options
 from gadserve.request.parsed import ParsedRequest, Tools
 from gadserve.request.specs import ANY_OBJECT, GUIDED, guided, source_of
@@ -37,6 +38,7 @@ class Gateway:
     config: Config
     tables: Mapping[str, Table]
     chat: Any  # vLLM's chat server, for its parsers.
+    judge: Judge | None
 
     async def handle(
         self,
@@ -87,6 +89,7 @@ class Gateway:
             raise ApiError(message, param="use_beam_search")
         label = label_of(request)
         parsed = await ParsedRequest.read(request, options, self.config, self.tables, label)
+        parsed.sources.judge = self.judge
         if own_fields:
             request.structured_outputs = given = _structured(own_fields[0], extra, parsed)
         if uses_tools:
