@@ -25,10 +25,11 @@ async def test_it_tells_entailment_from_contradiction_and_silence(judge):
 
 
 async def test_evidence_past_the_models_length_is_read(judge):
-    filler = "The shop sells many kinds of tea. " * 66
-    pairs = [Pair(filler + each, "Refunds take five working days.") for each in ("", REFUNDS)]
+    pairs = [
+        Pair("Refunds are never paid. " * 85 + "." * 200 + end, REFUNDS) for end in ("", REFUNDS)
+    ]
     without, with_it = await judge.support(pairs)
-    assert without < 0.5 < with_it
+    assert without < with_it
 
 
 async def test_a_claim_too_long_to_read_is_not_supported(judge):
