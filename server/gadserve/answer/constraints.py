@@ -6,26 +6,24 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
-import msgspec
-from cachetools import LRUCache
-
 from gadserve import limits, metrics
+from gadserve.answer.probation import ProbationCache
+from gadserve.answer.trackers import Trackers
 from gadserve.checks.plan import CheckPlan
-from gadserve.constraint.expr import Grammar, Slot
+from gadserve.constraint.expr import Slot
 from gadserve.constraint.reader import Cursor
 from gadserve.constraint.sandbox import Sandbox
-from gadserve.constraint.spec import Built, Program, Spec
-from gadserve.constraint.tracker import Tracker
+from gadserve.constraint.spec import Built, Spec
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 from gadserve.index.store import Indexes
 from gadserve.sharing import SharedWork
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
 _ENTRY_BYTES = 20_000
-_MOST_TRACKED = 100_000
 
 
 @dataclass
@@ -34,44 +32,30 @@ class Constraint:
     key: str
     built: Built
     plans: list[CheckPlan]  # One for each schema within.
+    trackers: Trackers
 
     def memory(self) -> int:
-        size = _ENTRY_BYTES + len(self.built.program) + len(self.spec.source) * _PLAN_BYTES_A_BYTE
-        return min(size, limits.CACHE_BYTES)
+        return _ENTRY_BYTES + len(self.built.program) + len(self.spec.source) * _PLAN_BYTES_A_BYTE
 
     def start(self) -> Cursor:
         """Return the place before any text. The grammar must have a tracker."""
-        if len(self._tracker) > _MOST_TRACKED:
-            del self._tracker
-        return Cursor.at(self._tracker.start)
+        return Cursor.at(self.trackers.of(self.built.program).start)
 
     def slots(self) -> list[Slot]:
-        return self._grammar.slots
-
-    @cached_property
-    def _grammar(self) -> Grammar:
-        grammar = msgspec.msgpack.decode(self.built.program, type=Program).grammar
-        assert grammar
-        return grammar
-
-    @cached_property
-    def _tracker(self) -> Tracker:
-        return Tracker(self._grammar)
+        return self.trackers.of(self.built.program).slots
 
 
 class Constraints:
     def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox, self.indexes = sandbox, Indexes(sandbox.index)
-        self._compiled: LRUCache[str, Constraint] = LRUCache(limits.CACHE_BYTES, Constraint.memory)
+        self.sandbox, self.indexes, self._trackers = sandbox, Indexes(sandbox.index), Trackers()
+        self._compiled = ProbationCache(limits.CACHE_BYTES, Constraint.memory)
         self._compiling: SharedWork[Constraint] = SharedWork()
-        self._plans: LRUCache[tuple[str, bool], tuple[CheckPlan, int]] = LRUCache(
-            limits.CACHE_BYTES // 4, lambda entry: min(entry[1], limits.CACHE_BYTES // 4)
-        )
+        self._plans = ProbationCache[tuple[CheckPlan, int]](limits.CACHE_BYTES // 4, itemgetter(1))
 
     async def get(self, spec: Spec, label: str) -> Constraint:
         """Return a request's own constraint, and count whether the cache had it."""
         key = spec.key()
-        metrics.cache.labels(label, "hit" if key in self._compiled else "miss").inc()
+        metrics.cache.labels(label, "hit" if self._compiled.get(key) else "miss").inc()
         return await self._shared(spec, key, label)
 
     async def get_derived(self, spec: Spec, label: str) -> Constraint:
@@ -79,8 +63,8 @@ class Constraints:
         return await self._shared(spec, spec.key(), label)
 
     async def _shared(self, spec: Spec, key: str, label: str) -> Constraint:
-        if key in self._compiled:
-            return self._compiled[key]
+        if known := self._compiled.get(key):
+            return known
         return await self._compiling.join(key, partial(self._compile, spec, key, label))
 
     async def get_for_tools(self, spec: Spec, label: str, tools: Mapping[str, Any]) -> Constraint:
@@ -109,7 +93,7 @@ class Constraints:
         if (entry := self._plans.get(key)) is None:
             # A copy, since a plan tells subschemas apart by identity.
             plan = await asyncio.to_thread(CheckPlan, json.loads(key[0]), tool)
-            entry = self._plans[key] = (plan, _ENTRY_BYTES + len(key[0]) * _PLAN_BYTES_A_BYTE)
+            entry = self._plans.put(key, (plan, _ENTRY_BYTES + len(key[0]) * _PLAN_BYTES_A_BYTE))
         return entry[0]
 
     async def _compile(self, spec: Spec, key: str, label: str) -> Constraint:
@@ -120,8 +104,7 @@ class Constraints:
         if plans or others:
             plans = await asyncio.to_thread(_fitted, plans, others, spec.closed, built)
         metrics.compile_seconds.labels(label).observe(time.perf_counter() - began)
-        constraint = self._compiled[key] = Constraint(spec, key, built, plans)
-        return constraint
+        return self._compiled.put(key, Constraint(spec, key, built, plans, self._trackers))
 
 
 @contextmanager
