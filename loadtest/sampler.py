@@ -14,6 +14,7 @@ from statistics import median
 
 import numpy as np
 import torch
+from gadserve.sampler.columns import Columns
 from gadserve.sampler.core import Sampler
 from gadserve.sampler.rows import Row, Shaping, Upload
 
@@ -73,8 +74,10 @@ def measure(batch: int, vocabulary: int, kind: str, name: str) -> tuple[float, f
     host_BW = torch.from_numpy(masks_PW[[row.mask for row in rows]])
     host_BW = host_BW.pin_memory() if DEVICE.type == "cuda" else host_BW
 
+    columns, sources = Columns.of(rows), np.arange(batch)
+
     def ours() -> None:
-        sampler.step(logits_BV, range(batch), rows)
+        sampler.step(logits_BV, sources, columns)
 
     def baseline() -> None:
         x_BV = logits_BV / 0.7

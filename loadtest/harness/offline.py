@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from array import array
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -27,10 +28,11 @@ from gadserve.request.options import Defaults, Options
 from gadserve.request.parsed import ParsedRequest, Tools
 from gadserve.rollout.host import Host
 from gadserve.rollout.kinds import Start
-from gadserve.rollout.messages import Lesson, Report, RolloutRequest
-from gadserve.rollout.plan import Plan, pool_size
+from gadserve.rollout.messages import Lesson, Report, RolloutRequest, Supplies
+from gadserve.rollout.plan import Plan, Pooled, pool_size
 from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
-from gadserve.sampler.core import Sampler, unpack
+from gadserve.sampler.columns import unpack
+from gadserve.sampler.core import Sampler
 from gadserve.search.tree import Node
 from numpy.typing import NDArray
 
@@ -41,7 +43,8 @@ class Engine:
     def __init__(self, vocabulary: Vocabulary, model: "type[Model] | None" = None) -> None:
         self._model = model or Model
         self.vocabulary, self.constraints = vocabulary, Constraints(Sandbox(vocabulary))
-        self.host = Host(vocabulary, 1)
+        self.host = Host(vocabulary)
+        self.pool = Pooled(range(pool_size(1)))
         self.sampler = Sampler(pool_size(1), vocabulary.size, torch.device("cpu"), fused=False)
         self.lessons: dict[tuple[str, str | None], list[Lesson]] = defaultdict(list)
         self.keys, self.steps = map(str, itertools.count()), 0
@@ -70,7 +73,9 @@ class Engine:
         defaults = Defaults(max_budget=max_budget)
         options = Options.read(fields or {}, defaults)
         language = await resolve(options.language, Config()) if options.language else None
-        parsed = ParsedRequest(options, Sources(options.context, judge=judge), label, tools, language)
+        parsed = ParsedRequest(
+            options, Sources(options.context, judge=judge), label, tools, language
+        )
         compiled = await CompiledRequest.prepare(parsed, spec, self.constraints)
         settings = Settings(
             compiled.constraint.key,
@@ -81,18 +86,17 @@ class Engine:
             drafts=drafts,
             live=bool(send),
         )
-        program = compiled.constraint.built.program
-        model = self._model(self, logits, program, settings.max_tokens, prompt)
+        model = self._model(self, logits, compiled.constraint.built, settings.max_tokens, prompt)
         model.indexes = compiled.indexes
         answering = Answering(compiled, model, settings, defaults, Tally(label, ""), seed)
         return await answering.choices(n, send)
 
     async def run(
-        self, rollout: RolloutRequest, logits: Logits, indexes: Mapping[str, Index] = {}
+        self, rollout: RolloutRequest, logits: Logits, supplies: Supplies
     ) -> AsyncGenerator[Report]:
         """Do for one rollout what vLLM's scheduler and workers do."""
         key, tokens, report = next(self.keys), tuple(rollout.start.prefix), None
-        self.host.add(key, rollout, [], indexes)
+        self.host.add(key, rollout, array("i"), supplies)
         try:
             while not self.host.ready(key):
                 await asyncio.sleep(0.001)
@@ -105,7 +109,7 @@ class Engine:
 
     def plan(self, key: str) -> Plan:
         draft = self.host.running[key].drafts and self.host.draft(key, 0.15)
-        return self.host.plan({key: len(draft.tokens) if draft else 0})
+        return self.host.plan({key: len(draft.tokens) if draft else 0}, self.pool)[0]
 
     def _step(
         self, key: str, model: Logits, tokens: tuple[int, ...]
@@ -115,7 +119,8 @@ class Engine:
         prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
         self.sampler.upload(plan.uploads)
         logits = torch.from_numpy(np.stack([model(prefix) for prefix in prefixes]))
-        results = unpack(self.sampler.step(logits, offsets, rows), rows)
+        result = self.sampler.step(logits, offsets, rows).numpy().tobytes()
+        results = unpack(result, rows.numbers()["peek"].tobytes())
         drawn = [int(result.token) for result in dict(zip(offsets, results, strict=True)).values()]
         right = next((i for i, token in enumerate(draft) if drawn[i] != token), len(draft))
         used, report = self.host.absorb(key, right + 1, results)
@@ -129,7 +134,7 @@ class Model:
 
     engine: Engine
     logits: Logits
-    program: bytes
+    built: Built
     max_tokens: int
     shown: str = ""  # The text of the prompt.
     thinks: bool = False
@@ -156,7 +161,7 @@ class Model:
         """There is no conversation to go on with."""
 
     def under(self, built: Built) -> "Model":
-        return replace(self, program=built.program)
+        return replace(self, built=built)
 
     def size(self, token: int) -> int:
         return len(self.spell([token]))
@@ -168,7 +173,9 @@ class Model:
         self, settings: Settings, start: Start
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         lessons = self.engine.lessons.pop((settings.grammar, settings.learning.scope), [])
-        rollout = RolloutRequest(settings, start, lessons, self.program)
-        async with aclosing(self.engine.run(rollout, self.logits, self.indexes)) as reports:
+        rollout = RolloutRequest(settings, start, lessons, self.built.loading)
+        supplies = {key: index.parts() for key, index in self.indexes.items()}
+        supplies[settings.grammar] = [self.built.program]
+        async with aclosing(self.engine.run(rollout, self.logits, supplies)) as reports:
             async for report in reports:
                 yield report, ()

@@ -35,7 +35,7 @@ NAMES = ("repeated", "fresh", "text", "quotes", "tools", "sql", "bystander")
 CAVEAT = (
     "Simulated, not measured on a GPU. Left out: HTTP, tokenising, the model runner's own host "
     "work, the time of the sampling kernels, the loss of a CUDA graph, full garbage collections, "
-    "and any wait for a core by compiles or the API's side."
+    "and any wait for a core: by compiles, the API's side, stock's 8 threads or our 8 hosts."
 )
 
 
@@ -96,9 +96,10 @@ def _row(name: str, clients: int, stock: Figures, ours: Figures, limit: Figures)
         "limit": limit.rate,
         "times_stock": ours.rate / stock.rate,
         "limit_times_stock": limit.rate / stock.rate,
-        "stock_host_us": stock.host * 1e6,
-        "host_us": ours.host * 1e6,
-        "own_host_us": limit.own * 1e6,
+        "stock_engine_us": stock.engine * 1e6,
+        "engine_us": ours.engine * 1e6,
+        "own_engine_us": limit.own * 1e6,
+        "hosts_us": ours.hosts * 1e6,
         "stock_idle": stock.idle,
         "idle": ours.idle,
         "stock_tokens": stock.tokens,

@@ -17,8 +17,9 @@ _numbers = itertools.count()
 
 class Figures(NamedTuple):
     rate: float  # Valid answers a second.
-    host: float  # Seconds of the engine's thread for each token generated.
+    engine: float  # Seconds of the engine's thread for each token generated.
     own: float  # The part of that which is gadserve's code.
+    hosts: float  # Seconds of all our hosts for each token, on other cores.
     idle: float  # The device's share of the time.
     tokens: float  # Generated for each answer.
 
@@ -65,8 +66,9 @@ class Cell:
         await frontend.drain()
         return Figures(
             self.clients * self._valid / sum(self._seconds),
-            spent["host"] / spent["tokens"],
+            spent["engine"] / spent["tokens"],
             spent["own"] / spent["tokens"],
+            spent["hosts"] / spent["tokens"],
             spent["idle"] / spent["seconds"],
             self._tokens / len(self._cohort),
         )
@@ -98,8 +100,9 @@ class Cell:
         device = self.core.device
         totals = {
             "seconds": device.clock.now,
-            "host": device.clock.work,
+            "engine": device.clock.work,
             "own": self.core.account.seconds,
+            "hosts": self.core.hosts.clock.work,
             "idle": device.idle_seconds(),
             "tokens": self.frontend.tokens,
         }

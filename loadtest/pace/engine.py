@@ -2,6 +2,7 @@
 
 import os
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from vllm.config import VllmConfig
@@ -14,6 +15,7 @@ from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCache
 from loadtest.pace.account import Account
 from loadtest.pace.clock import Compilers, Helpers
 from loadtest.pace.device import Device
+from loadtest.pace.hosts import Processes
 from loadtest.pace.loads import MODEL
 
 _BLOCK_SIZE, _BLOCKS = 16, 28_000  # What an H100 has left for an 8B model.
@@ -45,15 +47,15 @@ class SimulatedCore(EngineCore):
     model_executor: Any
 
     def __init__(self, ours: bool) -> None:
-        super().__init__(gpu_config(ours), Device, log_stats=True)  # type: ignore[arg-type]
+        self.hosts = Processes()
+        with patch("gadserve.integration.scheduler.rollouts.open_channels", self.hosts.open):
+            super().__init__(gpu_config(ours), Device, log_stats=True)  # type: ignore[arg-type]
         self.device: Device = self.model_executor
         clock, manager = self.device.clock, self.structured_output_manager
         scheduler: Any = self.scheduler
-        self.account = Account(clock)
+        self.account, self.hosts.engine = Account(clock), clock
         if ours:
-            self.compilers = Compilers(clock, lambda program, _: program)
-            scheduler._host._loader = scheduler._host._slow_loader = self.compilers
-            scheduler._host.maskers = Helpers(clock)
+            self.compilers = self.hosts.compilers
             scheduler._drafting.costs.clock = lambda: clock.now
             self.device.runner.install()
         else:

@@ -50,16 +50,18 @@ class RememberingSandbox(Sandbox):
     def __init__(self, vocabulary: Vocabulary, clock: Clock) -> None:
         super().__init__(vocabulary)
         self._clock, self._built = clock, dict[Spec, tuple[Built, float]]()
+        self._turn = asyncio.Lock()  # So that no compile is timed while it waits for a core.
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting) or self._turn.locked()
 
     async def build(self, spec: Spec) -> Built:
         spec = structs.replace(spec, source=NONCE.sub("", spec.source))
-        if spec not in self._built:
-            began = time.perf_counter()
-            self._built[spec] = await super().build(spec), time.perf_counter() - began
+        async with self._turn:
+            if spec not in self._built:
+                began = time.perf_counter()
+                self._built[spec] = await super().build(spec), time.perf_counter() - began
         built, seconds = self._built[spec]
         self._clock.charge(seconds)
         return built

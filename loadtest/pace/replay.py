@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from gadserve.integration.tokens import load_vocabulary
 from gadserve.rollout.plan import pool_size
+from gadserve.sampler.columns import Columns
 from gadserve.sampler.core import Sampler
 from gadserve.sampler.packing import Sources, pack
 from gadserve.sampler.rows import Row, Upload
@@ -55,11 +56,11 @@ class ReplayingSampler(Sampler):
         with self._clock.running(False):
             self._masks |= {each.place: _read(each) for each in uploads}
 
-    def step(self, logits_BV: Tensor, sources: Sources, rows: Sequence[Row]) -> Tensor:
+    def step(self, logits_BV: Tensor, sources: Sources, rows: Columns) -> Tensor:
         to_device(pack(sources, rows).words, logits_BV.device)
         with self._clock.running(False):
             drawn, peeked = array("f"), array("f")
-            for source, row in zip(np.asarray(sources).tolist(), rows, strict=True):
+            for source, row in zip(np.asarray(sources).tolist(), rows.rows(), strict=True):
                 odds = self._odds_of(self._texts[source], row)
                 drawn.extend(result := _draw(odds, row))
                 self._tokens[source] = result[0]

@@ -1,15 +1,22 @@
-"""Keep large buffers out of the heap, in the processes through which a large `context` passes.
-
-glibc raises its threshold for mapping a block up to 32 MB as such blocks are freed. The copies of a
-source would then lie in the heap, where small objects fence them in and none is given back.
-"""
+"""The memory settings of our long-lived processes."""
 
 import ctypes
+import gc
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # The parameters of `mallopt`.
 
 
+def collect_seldom() -> None:
+    """A step makes thousands of objects that die with it. Collected every 700, as is usual, they
+    would be looked at several times. Full collections come about as often as before."""
+    gc.set_threshold(20_000, 2, 2)
+
+
 def map_large_buffers() -> None:
+    """Keep the copies of a large `context` out of the heap, where small objects fence them in.
+
+    glibc would raise its threshold for mapping a block up to 32 MB as such blocks are freed.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_MMAP_THRESHOLD, 1 << 19)
         mallopt(_TRIM_THRESHOLD, 16 << 20)  # Setting the other has stopped this one from rising.

@@ -381,4 +381,6 @@ async def test_a_judge_turns_a_synonym_into_its_option(engine, settled_for):
 async def test_a_judge_excuses_no_other_value(engine, options, meant, meanings):
     texts = [([{"x": meant}], 999), ([{"x": options["enum"][1]}], 1)]
     with pytest.raises(ChecksFailed):
-        await call(engine, texts, closed(x=options), prompt=dumps(options), judge=implies(*meanings))
+        await call(
+            engine, texts, closed(x=options), prompt=dumps(options), judge=implies(*meanings)
+        )

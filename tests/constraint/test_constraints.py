@@ -171,7 +171,7 @@ def test_masks_agree_with_the_tracker_and_every_closing_is_shortest(schema, seed
         return
     cursor, matcher, tokens, rng = (
         compiled.start(),
-        Matcher(compiled.compiled),
+        Matcher(compiled),
         [],
         random.Random(seed),
     )
@@ -319,7 +319,7 @@ def test_tokens_of_blanks_meet_the_limit_on_an_indent_exactly(written):
     vocabulary = Vocabulary(xgr.TokenizerInfo(tokens, stop_token_ids=[len(tokens) - 1]))
     compiled = Masker(Builder(vocabulary).build(schema_spec({"type": "array"})).program, vocabulary)
     state = compiled.start().advance(written).state
-    mask = compiled.mask(state, Matcher(compiled.compiled), [*written], [])
+    mask = compiled.mask(state, Matcher(compiled), [*written], [])
     allowed = [word for token, word in enumerate(words, 256) if mask.allows(token)]
     assert allowed == [word for word in words if state.after(word)]
 
@@ -336,7 +336,7 @@ def test_the_mask_within_a_quote_is_what_its_rules_allow(most):
     for size in range(len(text) + 1 if most is None else 9):
         written = b'{"q":"' + text[:size]
         cursor = compiled.start().advance(written)
-        base = compiled.mask(cursor.state, Matcher(compiled.compiled), [*written], [])
+        base = compiled.mask(cursor.state, Matcher(compiled), [*written], [])
         mask = compiled.ruled(base, cursor, rules)
         expected = [w for t, w in enumerate(tokens) if base.allows(t) and rules.allows(cursor, w)]
         assert [w for t, w in enumerate(tokens) if mask.allows(t)] == expected != []
@@ -346,7 +346,7 @@ def test_a_length_limit_reaches_the_token_mask():
     compiled = masker(schema_spec({"type": "string", "maxLength": 3}))
     tokens = [*b'"ab']
     cursor = compiled.start().advance(bytes(tokens))
-    base = compiled.mask(cursor.state, Matcher(compiled.compiled), tokens, [])
+    base = compiled.mask(cursor.state, Matcher(compiled), tokens, [])
     mask = compiled.ruled(base, cursor, StringRules(compiled.slots, {}))
     assert [mask.allows(TOKENS.index(data)) for data in (b"a", b"ab", b'"')] == [True, False, True]
 

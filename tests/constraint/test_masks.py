@@ -46,7 +46,7 @@ def test_along_random_texts(vocabulary, monkeypatch, nodes, quotes):
         rules = StringRules(masker.slots)
         if quotes:
             rules = quoting_rules(masker.slots, "0#/properties/ab", 'a. ab "b" 19, bé a.')
-        cursor, matcher, tokens = masker.start(), Matcher(masker.compiled), []
+        cursor, matcher, tokens = masker.start(), Matcher(masker), []
         while cursor.state.distance and len(tokens) < 120:
             mask = masker.ruled(masker.mask(cursor.state, matcher, tokens, []), cursor, rules)
             texts = enumerate(vocabulary.tokens[:-1])

@@ -88,7 +88,7 @@ def test_the_mask_between_rivals_is_what_their_rules_allow(rival, listed, writte
     compiled = masker(schema_spec({"anyOf": [rival, listed]}))
     rules, cursor = quoting_rules(compiled.slots, "0#/anyOf/0", "ab cd"), compiled.start()
     cursor = cursor.advance(written)
-    base = compiled.mask(cursor.state, Matcher(compiled.compiled), [*written], [])
+    base = compiled.mask(cursor.state, Matcher(compiled), [*written], [])
     mask = compiled.ruled(base, cursor, rules)
     expected = [w for t, w in enumerate(TOKENS) if base.allows(t) and rules.allows(cursor, w)]
     allowed = [w for t, w in enumerate(TOKENS) if mask.allows(t)]

@@ -41,7 +41,7 @@ def v2(request, serve):
     env = {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(str, paths))}
     env |= {} if request.param == NEWEST else {"TEST_ASYNC_SCHEDULING": "1"}
     flags = ["--max-num-seqs", "4", "--max-num-batched-tokens", "64", "--max-model-len", "256"]
-    server = serve(*flags, env=env)
+    server = serve(*flags, "--gad-hosts", "2", env=env)
     assert server.http.get("/version").json()["version"].startswith(NEWEST) == (
         request.param == NEWEST
     )

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import triton
+from gadserve.sampler.columns import Columns
 from gadserve.sampler.core import Sampler
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
@@ -42,7 +43,7 @@ def test_no_step_compiles_after_the_warm_up(launches, vocabulary, padded):
         for shaped in (False, True):
             rows = cases(count, count, shaped)[2]
             for logits in (torch.empty(20, padded), torch.empty(20, vocabulary).bfloat16()[1:]):
-                sampler.step(logits, range(count), rows)
+                sampler.step(logits, range(count), Columns.of(rows))
     assert set(launches) == compiled
 
 

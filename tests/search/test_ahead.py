@@ -26,8 +26,9 @@ class Ahead(Engine):
 
     def plan(self, key):
         sent = self.host.running[key].sequels
-        plan = self.host.plan({key: len(sent.chances)}, least_chance=0.15)
-        drafts = [draft.tokens[: len(sent.chances)] for draft in sent.drafts.values()]
+        room = sent.outlook.size if sent.outlook else 0
+        plan, _ = self.host.plan({key: room}, self.pool, least_chance=0.15)
+        drafts = [draft.tokens[:room] for draft in sent.drafts.values()]
         assert plan.drafts[0] in [[], *drafts]
         return plan
 
@@ -38,7 +39,7 @@ class Following(Engine):
     def plan(self, key):
         tokens = [*b'","late":true}'][self.steps % 3 :]
         self.host.follow(key, tokens)
-        return self.host.plan({key: len(tokens)})
+        return self.host.plan({key: len(tokens)}, self.pool)[0]
 
 
 @pytest.fixture(params=[Ahead, Following])
@@ -88,7 +89,7 @@ def test_a_few_drafts_do_not_pay_for_the_loss_of_a_graph(graph, pays):
 
 
 def test_a_repeated_mask_is_sent_once_and_the_oldest_makes_room():
-    pool, (a, b, c) = Pooled(2), (Mask.of_tokens([n], toy.VOCABULARY) for n in range(3))
+    pool, (a, b, c) = Pooled(range(2)), (Mask.of_tokens([n], toy.VOCABULARY) for n in range(3))
     assert [pool.place(mask) for mask in (a, b, a)] == [0, 1, 0]
     assert pool.take_uploads() == [Upload(0, tokens=a.few), Upload(1, tokens=b.few)]
     assert [pool.place(mask) for mask in (a, c)] == [0, 1]

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from gadserve.sampler.core import Sampler, unpack
+from gadserve.sampler.columns import Columns, unpack
+from gadserve.sampler.core import Sampler
 from gadserve.sampler.rows import WIDTH, Row, Shaping, Upload
 from scipy.special import logsumexp, softmax
 
@@ -131,9 +132,10 @@ def step(logits, masks, rows, fused=False, device="cpu", sparse=False, sources=N
     sampler.upload([upload_of(place, ~mask) for place, mask in enumerate(masks)])  # Stale ones.
     sampler.upload([upload_of(place, mask, sparse) for place, mask in enumerate(masks)])
     on_device = logits.to(device, copy=True)
-    result = sampler.step(on_device, range(len(rows)) if sources is None else sources, rows)
+    columns = Columns.of(rows)
+    result = sampler.step(on_device, range(len(rows)) if sources is None else sources, columns)
     assert torch.equal(on_device.cpu(), logits)
-    return unpack(result.cpu(), rows)
+    return unpack(result.cpu().numpy().tobytes(), columns.numbers()["peek"].tobytes())
 
 
 def check(logits, masks, rows, **how):

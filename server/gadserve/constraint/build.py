@@ -25,7 +25,7 @@ from gadserve.constraint.json.schema import Schema
 from gadserve.constraint.markup import Markup
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
-from gadserve.constraint.spec import Built, Program, SandboxRequest, Spec, Trial
+from gadserve.constraint.spec import Built, Loading, Program, SandboxRequest, Spec, Trial
 from gadserve.constraint.tracker import Tracker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
@@ -33,6 +33,8 @@ from gadserve.index.matching import SpanMatcher
 from gadserve.index.store import build_encoded
 
 _LONGEST_SHORTEST_TEXT = 500_000
+# A schema below both holds up a step no longer than the tracker's first walk through it does.
+_LIGHT_SECONDS, _LIGHT_SOURCE = 0.01, 10_000
 _ESCAPE = re.compile(r"\\(.)")
 _TOKEN_IDS = re.compile(r"\bToken\((\d+(?:, ?\d+)*)\)")
 _LOG_PREFIX = re.compile(r"^\[[\d:]+\] \S+: ")
@@ -61,7 +63,7 @@ class Builder:
             fewest = self._fewest_tokens(grammar, special) if grammar else 0
             began, ebnf = time.process_time(), _printed(parsed)
             size = 0 if spec.ours else self._vocabulary.compile(ebnf).memory_size_bytes
-            slow = spec.ours or time.process_time() - began > limits.YIELD_CPU_SECONDS
+            loading = _loading(spec, time.process_time() - began)
         except RecursionError:
             raise LimitExceeded("The constraint nests too deeply. Flatten it.") from None
         except UnicodeError:
@@ -85,7 +87,7 @@ class Builder:
             special_prose=spec.special_prose,
         )
         reported = [] if spec.relaxed else [*loose]
-        return Built(msgspec.msgpack.encode(program), fewest, slow, reported, special)
+        return Built(msgspec.msgpack.encode(program), fewest, loading, reported, special)
 
     def admits(self, trial: Trial) -> list[tuple[bool, bool]]:
         """Say of each text whether it fits the grammar, and whether the mask lets it through."""
@@ -125,6 +127,13 @@ class Builder:
             )
         tokens = Markup(self._vocabulary, special).spell(Tracker(grammar).start.closing())
         return int(length) if tokens is None else len(tokens)
+
+
+def _loading(spec: Spec, seconds: float) -> Loading:
+    if spec.ours or seconds > limits.YIELD_CPU_SECONDS:
+        return Loading.YIELDING
+    is_light = seconds < _LIGHT_SECONDS and len(spec.source) < _LIGHT_SOURCE
+    return Loading.ON_DEMAND if spec.kind == "json" and is_light else Loading.AHEAD
 
 
 def _printed(parsed: xgr.Grammar) -> str:

@@ -35,6 +35,7 @@ class Progress(ex.Node, frozen=True):
 
 
 Part = ex.Expr | Byte | Progress
+_WRAPPERS, _CHOICES = (ex.Lit, ex.Seq, ex.Loosely, ex.Text), (ex.Alt, ex.Chars)
 _BYTES = [Byte(byte, byte) for byte in range(256)]
 
 
@@ -69,6 +70,18 @@ def options(part: Part) -> Options:
             yield from _entry(part) if part.due else _between_entries(part)
         case ex.Dispatch():
             yield from _dispatch(part)
+
+
+def flat_options(part: Part) -> list[tuple[Part, ...]]:
+    """As `options`, but past the steps that only wrap or choose, so that fewer are taken."""
+    flat, todo = [], list(options(part))
+    for option in todo:
+        first = option[0] if option else None
+        if type(first) in _WRAPPERS or (type(first) in _CHOICES and len(option) == 1):
+            todo += [inner + option[1:] for inner in options(option[0])]
+        else:
+            flat.append(option)
+    return flat
 
 
 @cached(LRUCache(_MOST_ENCODINGS, lambda found: len(found) + 1), lock=Lock())
@@ -175,9 +188,9 @@ class Lengths:
         self._known: dict[object, float] = {}
 
     def __call__(self, part: Part) -> float:
-        if part not in self._known:
-            self._known[part] = self._measure(part)
-        return self._known[part]
+        if (length := self._known.get(part)) is None:
+            length = self._known[part] = self._measure(part)
+        return length
 
     def _measure(self, part: Part) -> float:
         match part:

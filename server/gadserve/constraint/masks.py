@@ -30,19 +30,19 @@ _MOST_REMEMBERED_BYTES = 64 << 20
 class Matcher:
     """XGrammar's matcher for one rollout. It catches up only when a mask is not remembered."""
 
-    def __init__(self, compiled: xgr.CompiledGrammar) -> None:
-        self._compiled = compiled
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
         self._guessed: list[int] = []
         self._settled = 0
         self._is_filled = False
 
     @cached_property
     def _matcher(self) -> xgr.GrammarMatcher:
-        return xgr.GrammarMatcher(self._compiled)
+        return xgr.GrammarMatcher(self._masker.compiled)
 
     @cached_property
     def _bitmask(self) -> NDArray[np.int32]:
-        return np.zeros((1, -(-self._compiled.tokenizer_info.vocab_size // 32)), np.int32)
+        return np.zeros((1, -(-self._masker.vocabulary.size // 32)), np.int32)
 
     def words(self, settled: list[int], guessed: list[int]) -> NDArray[np.uint32]:
         """Return the mask's bits. `settled` only ever grows; `guessed` tokens may be taken back."""
@@ -65,15 +65,28 @@ class Masker:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
-        self.compiled = vocabulary.compile(program.ebnf)
+        self._ebnf = program.ebnf
         self._markup, self._special_prose = (
             Markup(vocabulary, program.special),
             program.special_prose,
         )
         self._special, self._usable = program.special, vocabulary.usable(program.special)
         self._has_rules = any(slot.has_rules for slot in self.slots)
-        self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded) + self.compiled.memory_size_bytes
+        self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded)
         self._forget()
+
+    @classmethod
+    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary) -> Masker:
+        masker = cls(encoded, vocabulary)
+        assert masker.compiled
+        return masker
+
+    @cached_property
+    def compiled(self) -> xgr.CompiledGrammar:
+        """Most schemas never need it: the tracker makes their masks."""
+        compiled = self.vocabulary.compile(self._ebnf)
+        self._fixed_bytes += compiled.memory_size_bytes
+        return compiled
 
     def _forget(self) -> None:
         self._tracker = Tracker(self.grammar) if self.grammar else None
@@ -94,11 +107,11 @@ class Masker:
 
     def accepts(self, text: bytes) -> bool:
         """Whether the grammar takes the whole text."""
+        if self._loose and self._tracker:
+            state = self._tracker.start.after(text)
+            return state is not None and state.distance == 0
         matcher = xgr.GrammarMatcher(self.compiled)
-        if not (matcher.accept_string(text) and matcher.is_completed()):
-            return False
-        state = self._tracker.start.after(text) if self._tracker else None
-        return not self._loose or (state is not None and state.distance == 0)
+        return bool(matcher.accept_string(text) and matcher.is_completed())
 
     def closing(self, state: State) -> list[int] | None:
         if state not in self._closings:

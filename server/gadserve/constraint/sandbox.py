@@ -61,8 +61,7 @@ class Sandbox:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "LD_PRELOAD": ""},
             )
             assert process.stdin and process.stdout
-            setup = (self._vocabulary.info.serialize_json(), self._vocabulary.special)
-            process.stdin.write(msgspec.json.encode(setup) + b"\n")
+            process.stdin.write(self._vocabulary.serialised())
             if not await process.stdout.readline():
                 raise errors.Unavailable("The grammar compiler did not start. See the log.")
 

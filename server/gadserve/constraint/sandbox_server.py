@@ -14,11 +14,11 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
-from unittest.mock import MagicMock
 
 import msgspec
 
 from gadserve import limits
+from gadserve.constraint.lightweight import import_xgrammar_lightly
 from gadserve.errors import ApiError, LimitExceeded
 
 TOO_LARGE = (
@@ -28,15 +28,6 @@ TOO_LARGE = (
 CRASHED = "The grammar compiler failed, through no fault of the request. See the server's log."
 _FIELDS = {kind: {"type": kind} for kind in ("string", "integer", "number", "boolean", "array")}
 _USUAL: tuple[object, ...] = ({}, {"type": "object", "properties": _FIELDS, "required": ["string"]})
-
-
-def _import_xgrammar_lightly() -> None:
-    """Compiling uses neither torch nor transformers, which would cost 600 MB and a slow fork."""
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    import tvm_ffi  # noqa: F401
-
-    for name in ("torch", "transformers"):
-        sys.modules[name] = MagicMock()
 
 
 def _answer(connection: socket.socket, work: Callable[[bytes], object]) -> None:
@@ -57,15 +48,12 @@ def _answer(connection: socket.socket, work: Callable[[bytes], object]) -> None:
 
 
 def main(path: str) -> None:
-    _import_xgrammar_lightly()
-    import xgrammar as xgr
-
+    import_xgrammar_lightly()
     from gadserve.constraint.build import Builder
     from gadserve.constraint.spec import SandboxRequest, Spec
     from gadserve.constraint.vocabulary import Vocabulary
 
-    info, special = msgspec.json.decode(sys.stdin.buffer.readline())
-    builder = Builder(Vocabulary(xgr.TokenizerInfo.deserialize_json(info), special))
+    builder = Builder(Vocabulary.deserialised(sys.stdin.buffer.readline()))
     # Each fork inherits what these leave: modules, decoders, and XGrammar's masks of common rules.
     for schema in _USUAL:
         builder.answer(msgspec.msgpack.encode(SandboxRequest(Spec("json", json.dumps(schema)))))

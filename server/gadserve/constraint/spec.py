@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any, Literal
 
 import msgspec
@@ -112,10 +113,18 @@ class Program(Struct):
     special_prose: bool = False
 
 
+class Loading(IntEnum):
+    """When a host has XGrammar compile a program."""
+
+    ON_DEMAND = 0  # It is quick, and few of its masks if any are XGrammar's.
+    AHEAD = 1  # On a thread.
+    YIELDING = 2  # On a thread that gives way to the model.
+
+
 class Built(Struct):
     program: bytes  # An encoded Program. The gateway passes it on unread.
     fewest_tokens: int
-    slow: bool  # Compiling it should give way to the model.
+    loading: Loading
     # For each of `Spec.schemas`, the (pointer, keyword) pairs whose violations may pass the mask.
     # Empty where no such thing is known of them.
     loose: list[list[tuple[str, str]]] = []

@@ -15,7 +15,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from gadserve.constraint.expand import Byte, Lengths, Part, options
+from gadserve.constraint.expand import Byte, Lengths, Part, flat_options
 from gadserve.constraint.expr import Grammar, Indent, Mark, Ref
 
 _ids = itertools.count(1)
@@ -110,7 +110,7 @@ def _bytes_of(ranges: frozenset[tuple[int, int]]) -> frozenset[int]:
 
 class Tracker:
     def __init__(self, grammar: Grammar) -> None:
-        self._rules = grammar.rules
+        self._rules, self.slots = grammar.rules, grammar.slots
         self._length = Lengths(grammar.costs)
         self._rests: list[_Rest] = []
         self._frames: list[_Frame] = []
@@ -159,24 +159,28 @@ class Tracker:
 
     def _close(self, seeds: tuple[_Item, ...]) -> tuple[tuple[_Item, ...], tuple[Mark, ...], bool]:
         """Return the items that wait for a byte, the marks passed, and if the text is whole."""
-        todo, rests, accepting = list(seeds), self._rests, False
+        rests = self._rests
+        if len(seeds) == 1 and _waits(rests[seeds[0][0]]):
+            return seeds, (), False  # Within a literal, as most positions are.
+        todo, accepting = list(seeds), False
         seen, waiting, marks, calls = set[_Item](), list[_Item](), set[Mark](), set[_Call]()
-        while todo:
-            number, frame = item = todo.pop()
-            rest = rests[number]
-            if item in seen or rest.length == math.inf:
+        for item in todo:
+            if item in seen:
                 continue
             seen.add(item)
+            number, frame = item
+            if (rest := rests[number]).length == math.inf:
+                continue
             part = rest.part
-            if isinstance(part, Byte):
+            if type(part) is Byte:
                 waiting.append(item)
             elif part is None:
                 accepting |= not rest.rule
                 todo += self._callers(rest.rule, frame)
-            elif isinstance(part, Mark):
+            elif type(part) is Mark:
                 marks.add(part)
                 todo.append((rest.next, frame))
-            elif isinstance(part, Ref):
+            elif type(part) is Ref:
                 # A tail call returns to the caller's callers, so right recursion does not deepen.
                 tail = self._callers(rest.rule, frame) if rests[rest.next].part is None else ()
                 calls.update([(part.name, caller) for caller in tail or [(rest.next, frame)]])
@@ -184,12 +188,16 @@ class Tracker:
                 if self._length(part) == 0:
                     todo.append((rest.next, frame))
             else:
-                if rest.expansion is None:
-                    rest.expansion = tuple([self._push(each, rest.next) for each in options(part)])
-                todo += [(expanded, frame) for expanded in rest.expansion]
-        here = self._frame(tuple(sorted(calls)))
-        items = sorted({(number, here if frame == _HERE else frame) for number, frame in waiting})
-        return tuple(items), tuple(sorted(marks, key=lambda m: (-m.flag, m.document))), accepting
+                todo += zip(rest.expansion or self._expand(rest), itertools.repeat(frame))
+        if calls:
+            here = self._frame(tuple(sorted(calls)))
+            waiting = list({(number, here if at == _HERE else at) for number, at in waiting})
+        return tuple(sorted(waiting)), tuple(sorted(marks, key=_ends_first)), accepting
+
+    def _expand(self, rest: _Rest) -> tuple[int, ...]:
+        assert rest.part
+        rest.expansion = tuple([self._push(each, rest.next) for each in flat_options(rest.part)])
+        return rest.expansion
 
     def _callers(self, rule: str, frame: int) -> tuple[_Item, ...]:
         return () if frame == _HERE else self._frames[frame].callers.get(rule, ())
@@ -220,12 +228,23 @@ class Tracker:
         return self._rest_numbers[rule]
 
     def _push(self, parts: tuple[Part, ...], number: int) -> int:
+        rests, numbers = self._rests, self._rest_numbers
         for part in reversed(parts):
-            if (known := self._rest_numbers.get((part, number))) is None:
-                after, known = self._rests[number], len(self._rests)
-                slot = part.slot if isinstance(part, Byte) and part.slot is not None else after.slot
-                length = self._length(part) + after.length
-                self._rests.append(_Rest(part, number, length, after.rule, slot))
-                self._rest_numbers[part, number] = known
+            after, new = rests[number], len(rests)
+            if (known := numbers.setdefault((part, number), new)) == new:
+                slot, length = after.slot, after.length
+                if type(part) is Byte:
+                    slot, length = slot if part.slot is None else part.slot, length + 1
+                else:
+                    length += self._length(part)
+                rests.append(_Rest(part, number, length, after.rule, slot))
             number = known
         return number
+
+
+def _waits(rest: _Rest) -> bool:
+    return type(rest.part) is Byte and rest.length < math.inf
+
+
+def _ends_first(mark: Mark) -> tuple[int, int]:
+    return -mark.flag, mark.document

@@ -1,7 +1,7 @@
 """Find the tokens that the tracker can follow, by going down the vocabulary's trie."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class TrieWalker:
             state, node = todo.pop()
             run = self._run_at(state, node)
             tokens += run.tokens
-            for byte in run.exits.keys() & state.next_bytes():
+            for byte in _common(run.exits, state.next_bytes()):
                 if after := state.edges.get(byte) or state.step(byte):
                     for child, token in run.exits[byte]:
                         if token >= 0:
@@ -93,6 +93,11 @@ class TrieWalker:
         inner = np.where(first_edges[found] < first_edges[found + 1], found, 0)
         pairs = zip(inner.tolist(), token_at[found].tolist(), strict=True)
         return zip(edge_bytes[own].tolist(), pairs, strict=True)
+
+
+def _common(exits: dict[int, list[_Edge]], allowed: frozenset[int]) -> Iterable[int]:
+    """Go through the smaller of the two."""
+    return allowed.intersection(exits) if len(exits) < len(allowed) else exits.keys() & allowed
 
 
 def _takes_any_digits(state: State) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
+import msgspec
 import numpy as np
 import xgrammar as xgr
 from numpy.typing import NDArray
@@ -46,6 +47,15 @@ class Vocabulary:
         """One token a byte: enough to test texts when there is no model."""
         tokens = [bytes([byte]) for byte in range(256)] + [b"<end>"]
         return cls(xgr.TokenizerInfo(tokens, stop_token_ids=[256]))
+
+    @classmethod
+    def deserialised(cls, line: bytes) -> Vocabulary:
+        info, special = msgspec.json.decode(line)
+        return cls(xgr.TokenizerInfo.deserialize_json(info), special)
+
+    def serialised(self) -> bytes:
+        """Return one line, for another process."""
+        return msgspec.json.encode((self.info.serialize_json(), self.special)) + b"\n"
 
     def compile(self, ebnf: str) -> xgr.CompiledGrammar:
         return self._compiler.compile_grammar(ebnf)

@@ -36,6 +36,9 @@ class Index(Struct, frozen=True, array_like=True):
     def size(self) -> int:
         return len(self.data) + len(self.order) + len(self.sections) + len(self.names)
 
+    def parts(self) -> list[bytes]:
+        return [self.data, self.order, self.sections, self.names]
+
     def passage_number(self, name: str) -> int | None:
         found = self.names.find(name_lines([name]))
         return None if found < 0 else self.names.count(b"\n", 0, found)

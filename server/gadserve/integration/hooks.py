@@ -91,7 +91,8 @@ HOOKS: dict[str, list[Hook]] = {
         _hook("uses", "current_step", "spare a rollout the step past its end"),
         _hook("uses", "num_spec_tokens", "tell whether vLLM drafts"),
         _hook("overrides", "get_grammar_bitmask", "send the step's rows"),
-        _hook("overrides", "update_from_output _update_request_with_output", "take in the draws"),
+        _hook("overrides", "update_from_output", "take in the draws"),
+        _hook("uses", "finish_requests", "stop a rollout"),
     ],
     "step": [
         _hook("uses", "pending_structured_output_tokens", "make a draw wait for the last one"),

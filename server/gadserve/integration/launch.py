@@ -15,7 +15,7 @@ from gadserve.integration import hooks
 from gadserve.integration.api.plugin import Plugin
 from gadserve.integration.defaults import DEFAULT_MODEL, default_env, default_flags
 from gadserve.integration.unsupported import refuse_flags
-from gadserve.integration.wire import OWN_EXTENSION, OWN_SCHEDULER
+from gadserve.integration.wire import HOSTS, OWN_EXTENSION, OWN_SCHEDULER
 from gadserve.judging.opening import DEFAULT_JUDGE
 from gadserve.request.options import Defaults, OnBadCall
 
@@ -43,6 +43,12 @@ def _add_flags(parser: ArgumentParser) -> None:
         const=DEFAULT_JUDGE,
         metavar="MODEL",
         help=f"An entailment model, to tell synonyms from other values. Alone: {DEFAULT_JUDGE}.",
+    )
+    group.add_argument(
+        "--gad-hosts",
+        type=int,
+        metavar="N",
+        help="Processes for each engine's masks. Default: half the cores, up to 8, or 0 on a CPU.",
     )
     for name, text in (
         ("retries", "Regenerations after a failed check, where a request does not say."),
@@ -77,6 +83,7 @@ def parse(argv: list[str]) -> Namespace:
             args.gad_max_retries,
             args.gad_budget,
             args.gad_max_budget or 0,
+            args.gad_hosts or 0,
         )
         if min(numbers) < 0:
             raise ValueError("The numbers of the --gad flags must not be negative.")
@@ -103,6 +110,7 @@ def plug_in(args: Namespace) -> None:
     """Name our scheduler and worker extension, which extend the operator's own."""
     os.environ[OWN_SCHEDULER] = args.scheduler_cls or ""
     os.environ[OWN_EXTENSION] = args.worker_extension_cls or ""
+    os.environ[HOSTS] = "" if args.gad_hosts is None else str(args.gad_hosts)
     args.scheduler_cls = "gadserve.integration.scheduler.rollouts.Scheduler"
     args.worker_extension_cls = "gadserve.integration.worker.extension.Extension"
 

@@ -10,6 +10,7 @@ from gadserve.rollout.plan import Plan
 KEY = "gadserve"
 # The operator's own classes, which ours then extend.
 OWN_SCHEDULER, OWN_EXTENSION = "GADSERVE_SCHEDULER_CLS", "GADSERVE_WORKER_EXTENSION_CLS"
+HOSTS = "GADSERVE_HOSTS"  # Hands `--gad-hosts` to the scheduler.
 
 
 class Sampling(NamedTuple):

@@ -52,7 +52,9 @@ class EntailmentModel:
             return_overflowing_tokens=True,
         )
         del encoded["overflow_to_sample_mapping"]
-        return [dict(zip(encoded, each, strict=True)) for each in zip(*encoded.values(), strict=True)]
+        return [
+            dict(zip(encoded, each, strict=True)) for each in zip(*encoded.values(), strict=True)
+        ]
 
     @torch.inference_mode()
     def _run(self, windows: list[dict[str, list[int]]]) -> list[float]:

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from gadserve.constraint.reader import Cursor
 from gadserve.rollout.guesses import Guess, Guesser, style_of
 from gadserve.rollout.places import Place
+from gadserve.rollout.plan import Outlook
 from gadserve.rollout.walk import Walk
 
 LONGEST_DRAFT = 31
@@ -29,8 +30,7 @@ class Sequels:
     least: float = 1.0  # The chance for which they were drafted.
     drafts: dict[tuple[int, int], Draft] = field(default_factory=dict)  # By offset and token.
     packed: bytes = b""
-    chances: list[float] = field(default_factory=list)  # Of each token that is worth scoring.
-    ending: float = 0.0  # The chance that the text ends with this step.
+    outlook: Outlook | None = None  # None where they promise nothing.
 
 
 @dataclass(slots=True)
@@ -107,7 +107,7 @@ class Drafter:
         sequels, shared, cursor = Sequels(least), draft.shared, self._walk.cursor
         # Sequels for this request alone cost the host as much whether they are used or not.
         unlikely = _UNLIKELY_END if draft.shared and self._walk.chart.is_worn else least
-        chances: dict[int, float] = defaultdict(float)
+        chances, ending = defaultdict[int, float](float), 0.0
         for offset, guesses in enumerate(draft.guesses):
             drafted, place = draft.tokens[offset : offset + 1], draft.places[offset]
             reached = draft.chances[offset - 1] if offset else 1.0
@@ -118,7 +118,7 @@ class Drafter:
                     continue
                 goes_on, after = self._after(cursor, place, token)
                 if not goes_on:
-                    sequels.ending += chance
+                    ending += chance
                     continue
                 sequel = self.draft(after, [*draft.tokens[:offset], token], least)
                 sequels.drafts[offset, token], shared = sequel, shared and sequel.shared
@@ -126,8 +126,10 @@ class Drafter:
                     chances[index] += chance * own
             if cursor and drafted:
                 cursor = cursor.advance(self._walk.vocabulary.tokens[drafted[0]])
-        sequels.chances = [chance for chance in chances.values() if chance >= least]
-        sequels.packed = _packed(sequels.drafts) if sequels.chances else b""
+        worthwhile = [chance for chance in chances.values() if chance >= least]
+        sequels.packed = _packed(sequels.drafts) if worthwhile else b""
+        if worthwhile or ending:
+            sequels.outlook = Outlook(len(worthwhile), sum(worthwhile), ending)
         draft.sequels = sequels if shared else None
         return sequels
 

@@ -1,6 +1,7 @@
 """Guess one token: by habit, from the grammar, from the passage, or from an earlier run."""
 
 from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gadserve.constraint.reader import Cursor
@@ -29,7 +30,7 @@ class Guess(NamedTuple):
 class Guesser:
     """Guesses for one rollout. With `learns` off they depend on nothing but the request."""
 
-    def __init__(self, walk: Walk, habits: Habits, read: list[int], learns: bool) -> None:
+    def __init__(self, walk: Walk, habits: Habits, read: Sequence[int], learns: bool) -> None:
         self._walk, self._habits, self._learns = walk, habits, learns
         # Prompt and answer, a character for each token, since a text is quick to search.
         self._read = str(array("I", read[-_COPY_WINDOW:]), "utf-32-le", "surrogatepass")

@@ -1,8 +1,11 @@
-"""All the rollouts of one engine, with the grammars, values and masks that they share."""
+"""A host: rollouts of one engine, with the grammars, values and masks that they share."""
+
+from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -12,6 +15,7 @@ from cachetools import LRUCache
 from gadserve import limits
 from gadserve.constraint.exact_masks import exact_masks
 from gadserve.constraint.masks import Masker
+from gadserve.constraint.spec import Loading
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
@@ -19,9 +23,9 @@ from gadserve.index.store import compile_masking, compile_reading, index_cache
 from gadserve.rollout.contexts import compile_fingerprints
 from gadserve.rollout.drafts import Draft
 from gadserve.rollout.habits import Habits
-from gadserve.rollout.messages import End, Ending, Report, RolloutRequest
+from gadserve.rollout.messages import End, Ending, Report, RolloutRequest, Supplies
 from gadserve.rollout.places import Chart
-from gadserve.rollout.plan import Plan, Pooled, pool_size
+from gadserve.rollout.plan import Outlook, Plan, Pooled, Sheet
 from gadserve.rollout.rollout import Rollout
 from gadserve.rollout.values import Values
 from gadserve.rollout.walk import Walk, chart_key
@@ -33,7 +37,6 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 _SCOPES = 16
-_SHARED_MASKS = 8
 _VALUE_BYTES = 4000  # For a position.
 
 
@@ -53,7 +56,7 @@ class _Loaded:
 
 class _Waiting(NamedTuple):
     request: RolloutRequest
-    prompt: list[int]
+    prompt: array[int]
     loaded: _Loaded
     matchers: dict[str, SpanMatcher]
 
@@ -61,11 +64,10 @@ class _Waiting(NamedTuple):
 class Host:
     """No method raises for a fault in one rollout: that would stop the engine for everyone."""
 
-    def __init__(self, vocabulary: Vocabulary, most_requests: int, spare_cores: int = 0) -> None:
-        self._vocabulary, self._pooled = vocabulary, Pooled(pool_size(most_requests))
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         self._loader = ThreadPoolExecutor(2, "gadserve-load")
         self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
-        self.maskers = ThreadPoolExecutor(spare_cores, "gadserve-mask") if spare_cores > 1 else None
         vocabulary.warm()
         exact_masks(vocabulary)
         compile_fingerprints()
@@ -79,28 +81,23 @@ class Host:
         self._using: dict[str, str] = {}  # Each rollout's grammar.
         self.running: dict[str, Rollout] = {}
 
-    def __contains__(self, key: object) -> bool:
-        return key in self.running or key in self._waiting or key in self._ended
-
     def __len__(self) -> int:
         return len(self.running) + len(self._waiting) + len(self._ended)
 
     def add(
-        self, key: str, request: RolloutRequest, prompt: list[int], indexes: Mapping[str, Index]
+        self, key: str, request: RolloutRequest, prompt: array[int], supplies: Supplies
     ) -> None:
-        """`indexes` are those of the request's that the engine may lack."""
-        matchers = self._matchers_of(request, indexes)
-        loaded = self._grammars.get(request.settings.grammar)
-        if loaded is None and request.program:
-            loader = self._slow_loader if request.slow else self._loader
-            loading = loader.submit(Masker, request.program, self._vocabulary)
-            loaded = self._grammars[request.settings.grammar] = _Loaded(
-                loading, len(request.program)
-            )
+        """`supplies` are those of the request's grammar and indexes that this host may lack."""
+        matchers, grammar = self._matchers_of(request, supplies), request.settings.grammar
+        loaded = self._grammars.get(grammar)
+        if loaded is None and grammar in supplies:
+            (program,) = supplies[grammar]
+            loaded = _Loaded(self._load(program, request.loading), len(program))
+            self._grammars[grammar] = loaded
         if loaded is None or matchers is None:
             self._ended[key] = End.MISSING
         else:
-            self._using[key] = request.settings.grammar
+            self._using[key] = grammar
             self._waiting[key] = _Waiting(request, prompt, loaded, matchers)
 
     def ready(self, key: str) -> bool:
@@ -119,38 +116,45 @@ class Host:
         if (grammar := self._using.pop(key, "")) in self._grammars:
             self._grammars[grammar] = self._grammars[grammar]
 
+    def takes_drafts(self, key: str) -> bool:
+        return key in self.running and self.running[key].drafts
+
     def draft(self, key: str, least_chance: float) -> Draft | None:
         """Return a draft for a rollout that has no draw in flight."""
         try:
-            return self.running[key].draft(least_chance)
+            return self.running[key].draft(least_chance) if key in self.running else None
         except Exception:
             self._fail(key)
             return None
 
     def follow(self, key: str, tokens: list[int]) -> None:
         try:
-            self.running[key].follow(tokens)
+            if key in self.running:
+                self.running[key].follow(tokens)
         except Exception:
             self._fail(key)
 
-    def plan(self, rooms: Mapping[str, int], least_chance: float | None = None) -> Plan:
+    def plan(
+        self, rooms: Mapping[str, int], pool: Pooled, least_chance: float | None = None
+    ) -> tuple[Plan, dict[str, Outlook]]:
         """Return the rows of the requests that draw in this step, given the room for their drafts.
 
         With `least_chance`, the plan has sequels for a step that is scheduled ahead.
         """
-        self._fill_masks(rooms)
-        plan = Plan([], [], [], [], [], [], [])
+        sheet, outlooks = Sheet(), {}
         for key, room in rooms.items():
             if rollout := self.running.get(key):
-                first = len(plan.rows)
+                first = len(sheet.rows)
                 try:
-                    rollout.plan(plan, self._pooled, room, least_chance)
-                    plan.keys.append(key)
+                    rollout.plan(sheet, pool, room, least_chance)
                 except Exception:
-                    del plan.rows[first:], plan.offsets[first:]
+                    del sheet.rows[first:], sheet.offsets[first:]
                     self._fail(key)
-        plan.uploads.extend(self._pooled.take_uploads())
-        return plan
+                    continue
+                sheet.keys.append(key)
+                if outlook := rollout.sequels.outlook:
+                    outlooks[key] = outlook
+        return Plan.of(sheet, pool.take_uploads()), outlooks
 
     def absorb(self, key: str, count: int, results: Sequence[Drawn]) -> tuple[int, Report | None]:
         """Take in a request's new tokens. Return how many it used, and anything to report."""
@@ -161,19 +165,13 @@ class Host:
                 self._fail(key)
         return count, Report([], Ending(self._ended[key]))
 
-    def _fill_masks(self, keys: Iterable[str]) -> None:
-        """Share XGrammar's masks among threads, where they are many and cores are to spare."""
-        if self.maskers is None:
-            return
-        due = [key for key in keys if key in self.running and self.running[key].awaits_xgrammar]
-        if len(due) < _SHARED_MASKS:
-            return
-        futures = {key: self.maskers.submit(self.running[key].fill_mask) for key in due}
-        for key, future in futures.items():
-            try:
-                future.result()
-            except Exception:
-                self._fail(key)
+    def _load(self, program: bytes, loading: Loading) -> Future[Masker]:
+        if loading != Loading.ON_DEMAND:
+            loader = self._slow_loader if loading == Loading.YIELDING else self._loader
+            return loader.submit(Masker.precompiled, program, self._vocabulary)
+        loaded = Future[Masker]()
+        loaded.set_result(Masker(program, self._vocabulary))
+        return loaded
 
     def _begin(self, waiting: _Waiting) -> Rollout:
         request, prompt, loaded, matchers = waiting
@@ -187,13 +185,13 @@ class Host:
         return Rollout(request, walk, values, habits, prompt)
 
     def _matchers_of(
-        self, request: RolloutRequest, indexes: Mapping[str, Index]
+        self, request: RolloutRequest, supplies: Supplies
     ) -> dict[str, SpanMatcher] | None:
         """Return None if an index is missing."""
         keys = {spans.index for spans in request.settings.spans.values()}
         found = {key: self._matchers[key] for key in keys if key in self._matchers}
-        for key in indexes.keys() - found.keys():
-            found[key] = self._matchers[key] = SpanMatcher(indexes[key])
+        for key in keys & supplies.keys() - found.keys():
+            found[key] = self._matchers[key] = SpanMatcher(Index(*supplies[key]))
         return found if keys <= found.keys() else None
 
     def _fail(self, key: str) -> None:

@@ -4,8 +4,11 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from gadserve.constraint.spec import Loading
 from gadserve.rollout.kinds import Start
 from gadserve.rollout.settings import Settings
+
+Supplies = dict[str, list[bytes]]  # By key: a grammar's program, or the parts of an index.
 
 
 class Context(Struct, array_like=True, gc=False):
@@ -29,8 +32,7 @@ class RolloutRequest(Struct):
     settings: Settings
     start: Start
     lessons: list[Lesson] = []
-    program: bytes = b""  # The grammar, sent only when the engine may lack it.
-    slow: bool = False  # The program takes long to compile.
+    loading: Loading = Loading.AHEAD
 
 
 class Step(Struct, array_like=True, gc=False):

@@ -1,6 +1,9 @@
 """One rollout: the rows that it asks of the sampler, and what it makes of the draws."""
 
+from __future__ import annotations
+
 import math
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from random import Random
@@ -14,7 +17,7 @@ from gadserve.rollout.habits import Habits
 from gadserve.rollout.kinds import Score
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest, Step
 from gadserve.rollout.places import Place
-from gadserve.rollout.plan import Plan, Pooled
+from gadserve.rollout.plan import Pooled, Sheet
 from gadserve.rollout.rejection import RejectionTest
 from gadserve.rollout.rows import RowWriter
 from gadserve.rollout.steering import Steering
@@ -35,7 +38,7 @@ class Rollout:
         walk: Walk,
         values: Values | None,
         habits: Habits,
-        prompt: list[int],
+        prompt: array[int],
     ) -> None:
         self.settings, self._start = settings, start = request.settings, request.start
         self._walk, random = walk, Random(start.seed)
@@ -55,7 +58,9 @@ class Rollout:
             walk.vocabulary,
         )
         self.drafts = settings.drafts and not isinstance(start.kind, Score)
-        self._guesser = Guesser(walk, habits, prompt + start.prefix, learns=values is not None)
+        self._guesser = Guesser(
+            walk, habits, prompt + array("i", start.prefix), learns=values is not None
+        )
         self._drafter = Drafter(walk, self._guesser)
         self._draft: Draft | None = None  # Of the step in flight, or else of the next.
         self.sequels = _NO_SEQUELS  # Of the step in flight.
@@ -71,20 +76,11 @@ class Rollout:
             self._draft = self._drafter.draft(self._walk.cursor, [], least_chance)
         return self._draft
 
-    @property
-    def awaits_xgrammar(self) -> bool:
-        """Without a tracker, no mask is remembered."""
-        is_drawn = not isinstance(self._start.kind, Score)
-        return self._walk.cursor is None and self._draft is None and is_drawn
-
-    def fill_mask(self) -> None:
-        self._walk.fill_mask()
-
     def follow(self, tokens: list[int]) -> None:
         """Take vLLM's draft for the next step."""
         self._draft = self._drafter.following(tokens)
 
-    def plan(self, plan: Plan, pool: Pooled, room: int, least_chance: float | None) -> None:
+    def plan(self, plan: Sheet, pool: Pooled, room: int, least_chance: float | None) -> None:
         """Add a step with at most `room` drafted tokens. With a chance, add its sequels too."""
         made = len(self._walk.tokens) - len(self._start.prefix)
         looks_ahead = self.drafts and least_chance is not None

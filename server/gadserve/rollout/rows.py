@@ -2,12 +2,13 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from random import Random
 
 from gadserve.constraint.mask import Mask
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.rollout.drafts import Draft
-from gadserve.rollout.plan import Plan, Pooled
+from gadserve.rollout.plan import Pooled, Sheet
 from gadserve.rollout.settings import Sampling
 from gadserve.rollout.steering import Steering
 from gadserve.rollout.values import NO_VALUES, Table
@@ -25,7 +26,7 @@ class RowWriter:
         steering: Steering,
         random: Random,
         forks: bool,
-        prompt: list[int],
+        prompt: Sequence[int],
         prefix: list[int],
         vocabulary: Vocabulary,
     ) -> None:
@@ -39,7 +40,7 @@ class RowWriter:
             read = [token for token in set(prompt) if token < vocabulary.size]
             self._prompt = Mask.of_tokens(read, vocabulary)
 
-    def write(self, draft: Draft, made: int, plan: Plan, pool: Pooled) -> list[Table]:
+    def write(self, draft: Draft, made: int, plan: Sheet, pool: Pooled) -> list[Table]:
         """Add the rows after `made` tokens. Return the values that steer each draw."""
         steering, uniforms, tables = self._steering, self._uniforms, []
         while len(uniforms) <= made + len(draft.tokens):

@@ -40,7 +40,7 @@ class Walk:
         # Only a search that settles each field by itself would part an id from its quote.
         cited = settings.spans if segmentation.by_field and segmentation.horizon != 0 else {}
         self._citations = Citations.of(masker.slots, cited, matchers, self.rules)
-        self._matcher = Matcher(masker.compiled)
+        self._matcher = Matcher(masker)
         self.tokens, self.text = list(prefix), self.vocabulary.text(prefix)
         start = masker.start()
         self.cursor = start and start.advance(self.text)
@@ -68,10 +68,6 @@ class Walk:
             place = self._own_place(place, cursor, guessed)
         self.mask_seconds += time.perf_counter() - began
         return place
-
-    def fill_mask(self) -> None:
-        """Do XGrammar's part of the next place. It touches nothing that other walks share."""
-        self._matcher.words(self.tokens, [])
 
     def place_of_one(self, token: int) -> Place:
         """Return a place that allows this token alone, whatever the grammar says."""

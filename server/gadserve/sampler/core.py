@@ -1,18 +1,16 @@
 """The batched step."""
 
-import io
 from collections.abc import Iterable, Sequence
-from itertools import repeat
-from operator import attrgetter
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gadserve.sampler import cpu
+from gadserve.sampler.columns import Columns
 from gadserve.sampler.packing import Sources, pack
 from gadserve.sampler.pool import Pool
-from gadserve.sampler.rows import WIDTH, Drawn, Row, Shaping, Upload
+from gadserve.sampler.rows import WIDTH, Row, Shaping, Upload
 from gadserve.sampler.shaping import shape
 
 
@@ -33,14 +31,14 @@ class Sampler:
     def upload(self, uploads: Sequence[Upload]) -> None:
         self._pool.upload(uploads)
 
-    def step(self, logits_BV: Tensor, sources: Sources, rows: Sequence[Row]) -> Tensor:
+    def step(self, logits_BV: Tensor, sources: Sources, rows: Columns) -> Tensor:
         """Draw for each row from its source in B. `unpack` reads the result. No host sync."""
         logits_BV = logits_BV[:, : self._vocabulary]
         if self._kernels:
-            return self._kernels.step(logits_BV, len(rows), pack(sources, rows))
+            return self._kernels.step(logits_BV, rows.size, pack(sources, rows))
         drawn, peeked, forms = [], [], self._pool.forms
         with np.errstate(all="ignore"):
-            for source, row in zip(sources, rows, strict=True):
+            for source, row in zip(sources, rows.rows(), strict=True):
                 logits_V, mask = shape(logits_BV[source].float().numpy(), row, forms)
                 drawn.append(cpu.draw(logits_V, row, mask)[:WIDTH])
                 if row.peek:
@@ -58,21 +56,9 @@ class Sampler:
         for dtype in dtypes:
             logits_1V = bits_PW.new_zeros((1, self._vocabulary), dtype=dtype)
             for row in (Row(0, 1, 0), shaped):
-                self.step(logits_1V, [0], [row])
+                self.step(logits_1V, [0], Columns.of([row]))
 
 
 def tokens_of(result_N: Tensor, count: int) -> Tensor:
     """Return the tokens of a step's rows, still on the device."""
     return result_N[: count * WIDTH : WIDTH].long()
-
-
-def unpack(result_N: Tensor, rows: Sequence[Row]) -> list[Drawn]:
-    """Read a step's result, once it is on the host."""
-    numbers_N, end = result_N.numpy(), len(rows) * WIDTH
-    peeked: Iterable[bytes] = repeat(b"")
-    if len(numbers_N) > end:
-        read = io.BytesIO(numbers_N[end:].tobytes()).read
-        peeked = map(read, map(len, map(attrgetter("peek"), rows)))
-    fields = zip(*numbers_N[:end].reshape(-1, WIDTH).T.tolist(), peeked, strict=False)
-    # `Drawn._make` would run Python for each row.
-    return list(map(tuple.__new__, repeat(Drawn), fields))

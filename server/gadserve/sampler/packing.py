@@ -6,22 +6,19 @@ or counts lie in the same order. A step in which no row is shaped has no column 
 """
 
 import math
-import struct
-from array import array
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gadserve.sampler.rows import Row, Shaping
+from gadserve.sampler.columns import Columns
+from gadserve.sampler.rows import Shaping
 
 SOURCE, MASK, TEMPERATURE, UNIFORM, DEFAULT, LISTED, PEEK, PROMPT, SEEN, COLUMNS = range(10)
 # Each row's settings follow the columns, as floats. The device fills in the floor and the gain.
 TOP_K, TOP_P, MIN_P, REPETITION, PRESENCE, FREQUENCY, FLOOR, GAIN, SETTINGS = range(9)
-_MOST_TOKENS = 1 << 24  # Up to here a float counts exactly.
+_NO_SETTINGS = np.array([*Shaping(), -math.inf, 0], np.float32)
 
 Sources = Sequence[int] | NDArray[np.integer]
 
@@ -34,52 +31,36 @@ class Packed(NamedTuple):
     truncates: bool
 
 
-def pack(sources: Sources, rows: Sequence[Row]) -> Packed:
-    columns = zip(*rows, strict=True)
-    masks, temperatures, uniforms, defaults, tokens, values, shapings, *rest = columns
-    seen, counts, peeks, prompts = rest
-    count, shaped = len(rows), any(shapings)
-    column = struct.Struct(f"{count}i4x")
-    lists: list[bytes] = []
-    start = column.size * COLUMNS + 4 * SETTINGS * count if shaped else column.size * PROMPT
-
-    def place(keys: Sequence[bytes], beside: Sequence[bytes] = ()) -> bytes:
-        if not any(keys):
-            return bytes(column.size)
-        offsets = accumulate(map(len, keys), initial=start + sum(map(len, lists)))
-        lists.extend((b"".join(keys), b"".join(beside)))
-        return struct.pack(f"{count + 1}i", *offsets)
-
-    # By way of doubles, since `struct` refuses a number that is too large for a float.
-    doubles = struct.pack(f"{count}d8x" * 3, *temperatures, *uniforms, *defaults)
-    parts = [
-        column.pack(*(sources.tolist() if isinstance(sources, np.ndarray) else sources)),
-        column.pack(*masks),
-        np.frombuffer(doubles).astype(np.float32).tobytes(),
-        place(tokens, values),
-        peek_column := place(peeks),
-    ]
-    seen_column, truncates = bytes(4), False
+def pack(sources: Sources, rows: Columns) -> Packed:
+    numbers, shaped = rows.numbers(), bool(rows.shapings)
+    table = np.zeros((COLUMNS if shaped else PROMPT, rows.size + 1), np.int32)
+    table[SOURCE, :-1], table[MASK, :-1] = sources, numbers["mask"]
+    with np.errstate(over="ignore"):
+        for column, name in (
+            (TEMPERATURE, "temperature"),
+            (UNIFORM, "uniform"),
+            (DEFAULT, "default"),
+        ):
+            table.view(np.float32)[column, :-1] = numbers[name]
+        settings_RS = _settings(rows) if shaped else _NO_SETTINGS[None][:0]
+    lists = [(LISTED, "listed", rows.tokens + rows.values), (PEEK, "peek", rows.peeks)]
     if shaped:
-        settings = [*map(_settings, shapings)]
-        truncates = any(map(_truncates, set(settings)))
-        parts += [column.pack(*prompts), seen_column := place(seen, counts), b"".join(settings)]
-    words = np.frombuffer(b"".join(parts + lists), np.int32)
-    return Packed(words, _entries(peek_column), _entries(seen_column), shaped, truncates)
+        table[PROMPT, :-1] = numbers["prompt"]
+        lists.append((SEEN, "seen", rows.seen + rows.counts))
+    start = table.nbytes + settings_RS.nbytes
+    for column, name, entries in lists:
+        if entries:
+            numbers[name].cumsum(out=table[column, 1:])
+            table[column] += start
+            start += len(entries)
+    parts = [table.tobytes(), settings_RS.tobytes(), *(entries for _, _, entries in lists)]
+    truncates = shaped and bool((settings_RS[:, :REPETITION] != _NO_SETTINGS[:REPETITION]).any())
+    words = np.frombuffer(b"".join(parts), np.int32)
+    return Packed(words, len(rows.peeks) // 4, len(rows.seen) // 4 * shaped, shaped, truncates)
 
 
-@lru_cache(4096)
-def _settings(shaping: Shaping | None) -> bytes:
-    top_k, *rest = shaping or Shaping()
-    return array("f", (min(max(top_k, 0), _MOST_TOKENS), *rest, -math.inf, 0)).tobytes()
-
-
-@lru_cache(4096)
-def _truncates(settings: bytes) -> bool:
-    numbers = array("f", settings)
-    return numbers[TOP_K] > 0 or numbers[TOP_P] < 1 or numbers[MIN_P] > 0
-
-
-def _entries(column: bytes) -> int:
-    offsets = memoryview(column).cast("i")
-    return (offsets[-1] - offsets[0]) // 4
+def _settings(rows: Columns) -> NDArray[np.float32]:
+    settings_RS = _NO_SETTINGS[None].repeat(rows.size, 0)
+    given = np.frombuffer(rows.shapings).reshape(-1, FLOOR)
+    settings_RS[rows.numbers()["shaped"] != 0, :FLOOR] = given
+    return settings_RS

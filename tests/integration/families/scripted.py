@@ -109,13 +109,13 @@ class ScriptedCore:
             self._outputs.put_nowait(fault)
 
     async def _rollout(self, request):
-        ticket, encoded, indexes = request.sampling_params.extra_args[KEY]
+        ticket, _, encoded, _, supplies = request.sampling_params.extra_args[KEY]
         rollout, script = msgspec.msgpack.decode(encoded, type=RolloutRequest), self.script
         prompt = request.prompt_token_ids[
             : len(request.prompt_token_ids) - len(rollout.start.prefix)
         ]
         reports = self.engine.run(
-            rollout, lambda tokens: script.logits([*prompt, *tokens]), indexes
+            rollout, lambda tokens: script.logits([*prompt, *tokens]), supplies
         )
         async for report in reports:
             yield EngineCoreOutput(

@@ -50,7 +50,7 @@ def test_a_parser_without_a_grammar_gets_its_special_tokens_and_streams_prose():
     prose, within = (masker.start().advance(text).state for text in (b"Hi", b"Hi<call>f"))
     assert prose.flags & Flag.PROSE
     assert not within.flags & Flag.PROSE
-    assert masker.mask(within, Matcher(masker.compiled), [*b"Hi", CALL, *b"f"], []).allows(OTHER)
+    assert masker.mask(within, Matcher(masker), [*b"Hi", CALL, *b"f"], []).allows(OTHER)
 
 
 def test_a_schema_that_a_parser_has_turned_into_a_grammar_is_refused():

@@ -16,6 +16,7 @@ from gadserve.answer.constraints import Constraints
 from gadserve.config import load_config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.errors import ApiError
+from gadserve.heap import map_large_buffers
 from gadserve.index.store import compile_reading
 from gadserve.integration import hooks
 from gadserve.integration.api.exchange import this_exchange
@@ -33,7 +34,6 @@ from gadserve.integration.api.routes import (
     translated,
 )
 from gadserve.integration.api.routes.middleware import Middleware
-from gadserve.integration.heap import map_large_buffers
 from gadserve.integration.hooks import around
 from gadserve.integration.tokens import load_vocabulary
 from gadserve.integration.wire import generates

@@ -1,14 +1,14 @@
 """Give each rollout the draft of the step that is about to be scheduled."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 from vllm.v1.request import Request, RequestStatus
 
+from gadserve.hosting.hosts import Hosts
 from gadserve.integration.scheduler.costs import Costs
 from gadserve.integration.wire import uses_v2_runner
-from gadserve.rollout.host import Host
 from gadserve.rollout.plan import PLACEHOLDER, draft_room
 
 _CPU_STEP_IN_TOKENS, _GPU_STEP_IN_TOKENS = 16, 200
@@ -44,8 +44,8 @@ def can_follow(config: VllmConfig) -> bool:
 
 
 class Drafting:
-    def __init__(self, config: VllmConfig, host: Host) -> None:
-        self._host, self._most_requests = host, config.scheduler_config.max_num_seqs
+    def __init__(self, config: VllmConfig, hosts: Hosts) -> None:
+        self._hosts, self._most_requests = hosts, config.scheduler_config.max_num_seqs
         is_cpu = config.device_config.device_type == "cpu"
         has_graphs = not (is_cpu or config.model_config.enforce_eager)
         self.costs = Costs(
@@ -55,33 +55,44 @@ class Drafting:
         self.least_chance = 1.0
 
     def assign(
-        self, requests: Mapping[str, Request], drawing: Container[str], load: int, step: int
+        self, requests: Mapping[str, Request], drawing: set[str], load: int, step: int
     ) -> None:
         """`drawing` have a draw in flight, so the device will pick their drafts among the sequels.
 
         `load` requests are running, and `step` is the number of the one to come.
         """
-        self.least_chance = least = self.costs.least_chance(load)
-        room = most = draft_room(self._most_requests, len(requests))
-        drafting, accepted, has_prefill = [], 0.0, len(requests) > load
-        for key, rollout in list(self._host.running.items()):
-            request = requests[key]
-            if request.status != RequestStatus.RUNNING or request.is_prefill_chunk:
-                has_prefill = True
-                continue
-            if key in drawing:
-                chances = rollout.sequels.chances
-                tokens = [PLACEHOLDER] * len(chances)
-                if rollout.sequels.ending > _LIKELY_END:  # A step past its end would be wasted.
-                    request.next_decode_eligible_step = step + 1
-            elif draft := rollout.drafts and self._host.draft(key, least):
-                chances, tokens = draft.chances, draft.tokens
-            else:
-                chances, tokens = [], []
-            request.spec_token_ids = tokens = tokens[:room]
-            if tokens:
-                drafting.append(request)
-                room, accepted = room - len(tokens), accepted + sum(chances[: len(tokens)])
-        if drafting and not self.costs.pays(load, most - room, accepted, has_prefill):
-            for request in drafting:
-                request.spec_token_ids = []
+        hosts, self.least_chance = self._hosts, self.costs.least_chance(load)
+        resting = hosts.drafting - drawing
+        decoding = [key for key in resting if _is_decoding(requests[key])]
+        drafts = hosts.prepare(decoding, self.least_chance)
+        for key in decoding:
+            requests[key].spec_token_ids = []
+        for key, (size, accepted, ending) in hosts.outlooks.items():
+            if key in drawing and _is_decoding(requests[key]):
+                drafts[key] = [PLACEHOLDER] * size, accepted
+                if ending > _LIKELY_END:  # A step past its end would be wasted.
+                    requests[key].next_decode_eligible_step = step + 1
+        has_prefill = len(requests) > load or len(decoding) < len(resting)
+        room = draft_room(self._most_requests, len(requests))
+        fitting, accepted = _within(drafts, room)
+        if fitting and self.costs.pays(
+            load, sum(map(len, fitting.values())), accepted, has_prefill
+        ):
+            for key, tokens in fitting.items():
+                requests[key].spec_token_ids = tokens
+
+
+def _is_decoding(request: Request) -> bool:
+    return request.status == RequestStatus.RUNNING and not request.is_prefill_chunk
+
+
+def _within(
+    drafts: Mapping[str, tuple[list[int], float]], room: int
+) -> tuple[dict[str, list[int]], float]:
+    """Cut the drafts down to the room. Also return how many of their tokens should be accepted."""
+    fitting, accepted = {}, 0.0
+    for key, (tokens, likely) in drafts.items():
+        if size := min(len(tokens), room):
+            fitting[key], room = tokens[:size], room - size
+            accepted += min(likely, size)
+    return fitting, accepted

@@ -1,6 +1,7 @@
 """What the adapters to both model runners share: draw a step's rows, and send the results back."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -14,8 +15,9 @@ from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import Sampling
 from gadserve.integration.worker.reserving import sampler_of
 from gadserve.rollout.plan import Plan
-from gadserve.sampler.core import tokens_of, unpack
-from gadserve.sampler.rows import Drawn, Row
+from gadserve.sampler.columns import Columns
+from gadserve.sampler.core import tokens_of
+from gadserve.sampler.rows import WIDTH, Row
 from gadserve.sampler.transfer import to_device
 
 Ints = NDArray[np.integer]
@@ -31,21 +33,32 @@ class Draws:
         self.owner_R = np.repeat(np.arange(len(plan.keys)), plan.sizes)
         self.offset_R = np.array(plan.offsets, np.int64)
         self.drafted_K = np.fromiter(map(len, plan.drafts), np.int64, len(plan.keys))
-        self.is_draw_R = np.ones(len(plan.rows), np.bool_)
+        self.is_draw_R = np.ones(plan.rows.size, np.bool_)
         self.is_draw_R[:-1] = (self.offset_R[1:] != self.offset_R[:-1]) | (
             self.owner_R[1:] != self.owner_R[:-1]
         )
-        # vLLM may hand over a batch in parts. Each has its rows' numbers, the rows and a result.
-        self.parts: list[tuple[Ints, list[Row], Tensor]] = []
+        # vLLM may hand over a batch in parts. Each has its rows' numbers and a result.
+        self.parts: list[tuple[Ints, Tensor]] = []
         self.tokens: list[tuple[Ints, Tensor]] = []  # Of the draws, on the device.
 
-    def results(self) -> list[Drawn]:
-        """Read them, once they are on the host."""
-        drawn = [unpack(result, rows) for _, rows, result in self.parts]
-        if len(drawn) == 1:
-            return drawn[0]
-        numbers = np.concatenate([numbers for numbers, _, _ in self.parts])
-        return list(map(list(chain(*drawn)).__getitem__, numbers.argsort().tolist()))
+    def rows(self, numbers: Ints) -> Columns:
+        if len(numbers) == self.plan.rows.size:
+            return self.plan.rows
+        return Columns.of(list(map(self._rows.__getitem__, numbers.tolist())))
+
+    def results(self) -> bytes:
+        """Read them, once they are on the host, as if all the rows had been drawn at once."""
+        if len(self.parts) == 1:
+            return self.parts[0][1].numpy().tobytes()
+        peeks_R, owners = self.plan.rows.numbers()["peek"] // 4, []
+        for numbers, _ in self.parts:  # All the peeked logits go behind all the numbers.
+            owners += [numbers.repeat(WIDTH), (numbers + len(peeks_R)).repeat(peeks_R[numbers])]
+        results_N = np.concatenate([result.numpy() for _, result in self.parts])
+        return bytes(results_N[np.concatenate(owners).argsort(kind="stable")])
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return list(self.plan.rows.rows())
 
 
 class Adapter:
@@ -70,14 +83,12 @@ class Adapter:
         """
         draws = self.draws
         assert draws
-        numbers, rows = np.flatnonzero(source_R >= 0), draws.plan.rows
-        if not len(numbers):
+        if not len(numbers := np.flatnonzero(source_R >= 0)):
             return
-        if len(numbers) < len(rows):
-            rows, source_R = list(map(rows.__getitem__, numbers.tolist())), source_R[numbers]
-        result_N = self.sampler.step(logits_BV, source_R, rows)
-        draws.parts.append((numbers, rows, result_N.to("cpu", non_blocking=True)))
-        tokens_R, is_draw_R = tokens_of(result_N, len(rows)), draws.is_draw_R[numbers]
+        source_R = source_R[numbers]
+        result_N = self.sampler.step(logits_BV, source_R, draws.rows(numbers))
+        draws.parts.append((numbers, result_N.to("cpu", non_blocking=True)))
+        tokens_R, is_draw_R = tokens_of(result_N, len(numbers)), draws.is_draw_R[numbers]
         draws.tokens.append((numbers, tokens_R))
         forced = np.flatnonzero(is_draw_R & (source_R < len(target_BV)))
         row_N, draw_N = to_device(np.stack([source_R[forced], forced]), self.device)

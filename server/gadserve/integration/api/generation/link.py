@@ -16,6 +16,7 @@ from gadserve.constraint.markup import Markup
 from gadserve.constraint.spec import Built
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import Unavailable
+from gadserve.hosting.orders import Parcel
 from gadserve.index.format import Index
 from gadserve.integration.api.generation.deliveries import Deliveries
 from gadserve.integration.hooks import around, require
@@ -140,12 +141,16 @@ class EngineRollouts:
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
         link, rank, grammar = self.link, self._rank, settings.grammar
         lessons = link.lessons.pop((rank, grammar, settings.learning.scope), [])
-        needed = {grammar, *(spans.index for spans in settings.spans.values())}
-        for carried in link.deliveries.attempts(rank, needed):
-            program = self.built.program if grammar in carried else b""
-            rollout = RolloutRequest(settings, start, lessons, program, self.built.slow)
-            indexes = {key: self.indexes[key] for key in carried - {grammar}}
-            async with aclosing(self._run(rollout, indexes)) as reports:
+        request = RolloutRequest(settings, start, lessons, self.built.loading)
+        rollout = msgspec.msgpack.encode(request)
+        needs = [grammar, *{spans.index for spans in settings.spans.values()}]
+        for carried in link.deliveries.attempts(rank, set(needs)):
+            supplies = {
+                key: [self.built.program] if key == grammar else self.indexes[key].parts()
+                for key in carried
+            }
+            parcel = Parcel(next(link.tickets), self.request_id, rollout, needs, supplies)
+            async with aclosing(self._run(parcel, settings, start.prefix)) as reports:
                 async for report, logprobs in reports:
                     if report.ending and report.ending.kind == End.MISSING:
                         break
@@ -158,9 +163,9 @@ class EngineRollouts:
         return self.arguments.get("data_parallel_rank")
 
     async def _run(
-        self, rollout: RolloutRequest, indexes: Mapping[str, Index]
+        self, parcel: Parcel, settings: Settings, prefix: list[int]
     ) -> AsyncGenerator[tuple[Report, Sequence[Any]]]:
-        ticket, settings, prefix = next(self.link.tickets), rollout.settings, rollout.start.prefix
+        ticket = parcel.ticket
         params = SamplingParams(
             temperature=0,
             max_tokens=settings.max_tokens - len(prefix),
@@ -168,10 +173,7 @@ class EngineRollouts:
             detokenize=self.params.num_logprobs is not None
             or self.params.prompt_logprobs is not None,
             output_kind=RequestOutputKind.DELTA if settings.live else RequestOutputKind.FINAL_ONLY,
-            extra_args={
-                **(self.params.extra_args or {}),
-                KEY: (ticket, msgspec.msgpack.encode(rollout), indexes),
-            },
+            extra_args={**(self.params.extra_args or {}), KEY: tuple(parcel)},
             skip_clone=True,
             **{name: getattr(self.params, name) for name in _THEIRS},
         )

@@ -1,0 +1,79 @@
+"""A host's side of the orders."""
+
+from array import array
+
+import msgspec
+
+from gadserve.hosting.orders import (
+    Absorb,
+    Absorbed,
+    Arrival,
+    Draw,
+    Order,
+    Planned,
+    Prepare,
+    Prepared,
+    Reply,
+)
+from gadserve.rollout.host import Host
+from gadserve.rollout.messages import RolloutRequest
+from gadserve.rollout.plan import Pooled
+from gadserve.sampler.columns import unpack
+
+_read_order = msgspec.msgpack.Decoder(Order).decode
+_read_rollout = msgspec.msgpack.Decoder(RolloutRequest).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Service:
+    def __init__(self, host: Host) -> None:
+        self.host, self._pool = host, Pooled(range(0))
+        self._waiting: set[str] = set()
+
+    def answer_encoded(self, order: bytes) -> bytes:
+        return _encode(self.answer(_read_order(order)))
+
+    def answer(self, order: Order) -> Reply:
+        match order:
+            case Prepare():
+                return self._prepare(order)
+            case Draw():
+                return self._draw(order)
+            case Absorb():
+                return self._absorb(order)
+
+    def _prepare(self, order: Prepare) -> Prepared:
+        host = self.host
+        for arrival in order.arrivals:
+            self._add(arrival)
+        for key in order.left:
+            host.remove(key)
+            self._waiting.discard(key)
+        begun = {key: host.takes_drafts(key) for key in self._waiting if host.ready(key)}
+        self._waiting -= begun.keys()
+        drafts = ((key, host.draft(key, order.least_chance)) for key in order.drafting)
+        return Prepared(begun, {key: (d.tokens, sum(d.chances)) for key, d in drafts if d})
+
+    def _add(self, arrival: Arrival) -> None:
+        request, tokens = _read_rollout(arrival.rollout), array("i", arrival.tokens)
+        prompt = tokens[: len(tokens) - len(request.start.prefix)]
+        self.host.add(arrival.key, request, prompt, arrival.supplies)
+        self._waiting.add(arrival.key)
+
+    def _draw(self, order: Draw) -> Planned:
+        if order.renewed:
+            self._pool = Pooled(range(*order.places))
+        for key, tokens in order.follow.items():
+            self.host.follow(key, tokens)
+        return Planned(*self.host.plan(order.rooms, self._pool, order.least_chance))
+
+    def _absorb(self, order: Absorb) -> Absorbed:
+        results, absorbed = unpack(order.results, order.peeks), Absorbed({}, {})
+        for key, count in order.counts.items():
+            used, report = self.host.absorb(key, count, results)
+            if report:
+                absorbed.reports[key] = _encode(report)
+            if report and report.ending:
+                absorbed.ended[key] = used
+                self.host.remove(key)
+        return absorbed
