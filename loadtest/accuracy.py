@@ -40,6 +40,7 @@ class Row:
     temperature: float
     scratchpad: bool = False
     votes: bool = False
+    auto: bool = False  # The scratchpad is `auto`.
 
 
 ROWS = {
@@ -50,9 +51,10 @@ ROWS = {
     "ours-sampled": Row("default", 0.7),
     "ours-checks": Row("checks", 0),
     "ours-scratchpad": Row("default", 0, scratchpad=True),
+    "ours-auto": Row("default", 0, auto=True),
     "ours-full": Row("checks", 0.7, scratchpad=True, votes=True),
 }
-ABLATIONS = ("ours-checks", "ours-scratchpad")  # Run only when named.
+ABLATIONS = ("ours-checks", "ours-scratchpad", "ours-auto")  # Run only when named.
 
 
 async def ask(row: Row, scratchpad: int, votes: int, client: Client, case: Case) -> Reply:
@@ -61,6 +63,8 @@ async def ask(row: Row, scratchpad: int, votes: int, client: Client, case: Case)
         request |= MASKING
     if row.scratchpad and scratchpad:
         request["scratchpad"] = scratchpad
+    if row.auto:
+        request["scratchpad"] = "auto"
     if row.votes:
         request["alignment"] = {"votes": votes}
     return await client.chat(request)
@@ -72,6 +76,7 @@ def summary(task: str, records: list[Json], all_rows: list[Json]) -> Json:
         "Errors": count(records, "failed"),
         "Valid": rate(records, "valid"),
         "Valid but wrong": share(len(valid) - count(valid, "correct"), len(valid)),
+        "Wrong with no flag": share(sum(map(_is_quietly_wrong, records)), len(records)),
         "Accuracy": rate(records, "correct"),
         "Gain on mask-greedy": gain(records, all_rows, "mask-greedy"),
         "Gain on unconstrained": gain(records, all_rows, "unconstrained"),
@@ -82,6 +87,12 @@ def summary(task: str, records: list[Json], all_rows: list[Json]) -> Json:
         "Empty lists": rate(valid, "empty") if task == "finentity" else None,
         "Model tokens": mean(records, "tokens"),
     }
+
+
+def _is_quietly_wrong(record: Json) -> bool:
+    """Other servers have no flags but their errors, so the rows that stand for them get none."""
+    is_flagged = record["flagged"] if record["row"].startswith("ours") else record["failed"]
+    return bool(record["valid"] and not record.get("correct") and not is_flagged)
 
 
 def gain(records: list[Json], all_rows: list[Json], baseline: str) -> str | None:

@@ -30,6 +30,7 @@ class Reply:
     content: str = ""
     tool_calls: list[Json] = field(default_factory=list)  # Each {"name", "arguments": JSON text}.
     token_ids: list[int] = field(default_factory=list)  # With `return_token_ids`.
+    logprobs: list[Json] = field(default_factory=list)
     finish_reason: str | None = None
     verification: Json = field(default_factory=dict)
     alignment: Json = field(default_factory=dict)
@@ -61,6 +62,7 @@ class Reply:
             message = choice.get("message") or choice.get("delta") or {}
             self.content += message.get("content") or ""
             self.token_ids += choice.get("token_ids") or []
+            self.logprobs += (choice.get("logprobs") or {}).get("content") or []
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
             self.verification = choice.get("verification") or self.verification
             self.alignment = choice.get("alignment") or self.alignment

@@ -15,6 +15,7 @@ from gadserve.answer.choices import Answering, Choice
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.constraints import Constraints
 from gadserve.answer.model import Calls
+from gadserve.answer.streaming import Piece
 from gadserve.answer.tally import Tally
 from gadserve.checks.base import Sources
 from gadserve.config import Config
@@ -33,7 +34,6 @@ from gadserve.rollout.plan import Plan, Pooled, pool_size
 from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.sampler.columns import unpack
 from gadserve.sampler.core import Sampler
-from gadserve.search.tree import Node
 from numpy.typing import NDArray
 
 Logits = Callable[[tuple[int, ...]], NDArray[np.float32]]  # Of the token after these.
@@ -58,7 +58,7 @@ class Engine:
         n: int = 1,
         seed: int | None = None,
         label: str = "offline",
-        send: Callable[[int, list[Node]], None] | None = None,
+        send: Callable[[int, Piece], None] | None = None,
         prompt: str = "",
         tools: Tools | None = None,
         max_tokens: int = 64,

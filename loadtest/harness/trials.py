@@ -15,8 +15,11 @@ from loadtest.tasks.case import Case
 Ask = Callable[[Client, Case], Awaitable[Reply]]
 Summary = Callable[[str, list[Json], list[Json]], Json]  # Task, a row's records, the task's.
 
+_FLAGS = ("violations", "dropped", "overruled", "filled", "repairs")
+
 
 def add_trial_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--first", type=int, default=0, help="cases to pass over")
     parser.add_argument("--limit", type=positive, default=32, help="cases for each task and row")
     parser.add_argument("--concurrency", type=positive, default=16, help="requests in flight")
 
@@ -37,7 +40,8 @@ class Trials:
             verdict = await asyncio.to_thread(case.verdict, reply)
             self.store.add(key(case) | _facts(reply) | verdict)
 
-        due = [c for c in cases[: self.args.limit] if self.args.redo or key(c) not in self.store]
+        chosen = cases[self.args.first :][: self.args.limit]
+        due = [c for c in chosen if self.args.redo or key(c) not in self.store]
         await in_parallel(trial, due, self.args.concurrency, f"{task} {row}")
 
     def report(self, tasks: Sequence[str], rows: Sequence[str], summary: Summary) -> str:
@@ -61,6 +65,7 @@ def _facts(reply: Reply) -> Json:
         "failed": not reply.ok,
         "refused": reply.status == 422,
         "overruled": bool(reply.verification.get("overruled")),
+        "flagged": not reply.ok or any(map(reply.verification.get, _FLAGS)),
         "repaired": bool(reply.verification.get("repairs")),
         "tokens": reply.model_tokens,
         "prompt_tokens": reply.usage.get("prompt_tokens"),

@@ -16,7 +16,7 @@ _WAKING_SECONDS = 50e-6  # From then until its reader runs.
 
 
 class Processes:
-    """A host is idle whenever it gets an order, so one clock serves them all in turn."""
+    """One clock serves them all in turn. A host's idle work is made up at its next order."""
 
     engine: Clock
 
@@ -33,6 +33,7 @@ class _Process:
         host: Any = Host(vocabulary)
         host._loader = host._slow_loader = processes.compilers
         self._processes, self._service = processes, Service(host)
+        self._replied = 0.0
 
     def send(self, order: Order) -> None:
         engine, own = self._processes.engine, self._processes.clock
@@ -40,8 +41,12 @@ class _Process:
         engine.charge(_CALL_SECONDS)
         with engine.running(False):
             own.price = engine.price
-            own.set(engine.now + _WAKING_SECONDS * own.price)
+            arrival = engine.now + _WAKING_SECONDS * own.price
+            own.set(self._replied)
             with own.running():
+                while own.now < arrival and self._service.host.survey():
+                    pass
+                own.wait_until(arrival)
                 self._reply = self._service.answer_encoded(encoded)
             own.charge(2 * _CALL_SECONDS)
             self._replied = own.now + _WAKING_SECONDS * own.price

@@ -35,7 +35,8 @@ def _case(record: Json) -> Case:
     schemas = {function["name"]: function["parameters"] for function in functions}
     gold = {_legal(name): accepted for name, accepted in record["ground_truth"][0].items()}
     constraint = {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
-    return Case(record["id"], prompt, 128, constraint, partial(judge, schemas, gold))
+    judges = partial(judge, schemas, gold), None, partial(is_right, gold)
+    return Case(record["id"], prompt, 128, constraint, *judges)
 
 
 def question(record: Json) -> str:
@@ -84,6 +85,12 @@ def judge(schemas: Json, gold: Json, reply: Reply) -> Verdict:
     name = calls[0]["name"]
     correct = len(calls) == 1 and name in gold and matches(parsed[0], gold[name])
     return {"valid": True, "correct": correct}
+
+
+def is_right(gold: Json, reply: Reply, arguments: Json, path: tuple[Any, ...]) -> bool:
+    """A scalar is right if the whole of its argument is."""
+    accepted = gold.get(reply.tool_calls[0]["name"], {}).get(path[0], ())
+    return any(matches(arguments[path[0]], option) for option in accepted)
 
 
 def _written_call(text: str) -> list[Json]:

@@ -17,6 +17,9 @@ Level = Literal["none", "grammar", "default", "checks"]
 # Named facts about an answer. Always `valid`; `correct` where the truth is known.
 Verdict = dict[str, float]
 
+# Of a reply, its document and the path of a scalar in that.
+IsRight = Callable[[Reply, Any, tuple[Any, ...]], bool]
+
 # Makes gadserve behave as other servers do.
 MASKING: Json = {"alignment": {"mode": "mask"}, "retries": 0}
 
@@ -29,6 +32,7 @@ class Case:
     constraint: Json  # Request fields as gadserve takes them, checks included.
     judge: Callable[[Reply], Verdict]  # Never trusts the server's own verdict.
     example: tuple[str, str] | None = None  # A worked question and answer, shown first.
+    is_right: IsRight | None = None
 
     async def request(self, level: Level) -> Json:
         turns = [*zip(("user", "assistant"), self.example or (), strict=False)]
@@ -62,10 +66,15 @@ async def _grammar(language: Json) -> str:
     return ebnf
 
 
-def without_checks(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: without_checks(item) for key, item in value.items() if key != "x-check"}
-    return [without_checks(item) for item in value] if isinstance(value, list) else value
+def without_checks(value: Any, *names: str) -> Any:
+    """Take out the checks of these names, or all."""
+    if isinstance(value, list):
+        return [without_checks(item, *names) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: without_checks(item, *names) for key, item in value.items() if key != "x-check"}
+    others = {k: v for k, v in value.get("x-check", {}).items() if names and k not in names}
+    return kept | ({"x-check": others} if others else {})
 
 
 def closed_object(**properties: Json) -> Json:

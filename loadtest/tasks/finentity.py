@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from loadtest.harness.client import Reply
 from loadtest.harness.data import Json, read, shuffled
@@ -32,6 +33,7 @@ def cases(root: Path) -> list[Case]:
             response_format("finentity", SCHEMA) | {"context": {"news": record["text"]}},
             partial(judge, record["entities"]),
             EXAMPLE,
+            partial(is_right, record["entities"]),
         )
         for record in shuffled(read("finentity/sentiment.jsonl", root))
     ]
@@ -44,6 +46,12 @@ def judge(gold: list[Json], reply: Reply) -> Verdict:
     found, wanted = _pairs(document["entities"]), _pairs(gold)
     recall = len(dict(found).keys() & dict(wanted).keys()) / len(dict(wanted))
     return {"valid": True, "correct": found == wanted, "recall": recall, "empty": not found}
+
+
+def is_right(gold: list[Json], reply: Reply, document: Json, path: tuple[Any, ...]) -> bool:
+    """A label is right only beside a right entity."""
+    (pair,), wanted = _pairs([document["entities"][path[1]]]), _pairs(gold)
+    return pair in wanted if path[2] == "label" else pair[0] in dict(wanted)
 
 
 def _pairs(entities: list[Json]) -> set[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """XQuAD with citations: two short passages, of which one or neither holds the answer."""
 
 import random
+import re
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,8 @@ NULLABLE = closed_object(
     answer={"type": ["string", "null"], "x-check": {"rule": "size(parent.citations) > 0"}},
     citations=CITATIONS,
 )
+_SUPPORTED = {"supported": {"by": "$.citations[*].quote", "question": "question"}}
+_SENTENCE_BREAK = re.compile(r"(?<=[a-z\d)]{2}[.!?]) (?=[A-Z])")
 PROMPT = (
     '{}\n\nReply in JSON with a short "answer" and "citations", a list of objects with "source" '
     '(the id of a passage) and "quote" (the exact words in it that give the answer).{}\n'
@@ -27,13 +30,13 @@ PROMPT = (
 WAY_OUT = ' If no passage gives the answer, "answer" is null and "citations" is empty.'
 
 
-def cases(root: Path, *, answerable: bool = True) -> list[Case]:
+def cases(root: Path, *, answerable: bool = True, supported: bool = False) -> list[Case]:
     records = read("xquad/en.jsonl", root)
     short = [record for record in records if len(record["context"]) <= MAX_PASSAGE_CHARACTERS]
-    return [_case(record, short, answerable) for record in shuffled(short)]
+    return [_case(record, short, answerable, supported) for record in shuffled(short)]
 
 
-def _case(record: Json, records: list[Json], answerable: bool) -> Case:
+def _case(record: Json, records: list[Json], answerable: bool, supported: bool) -> Case:
     rng = random.Random(record["id"])
     others = {
         other["context"]: None
@@ -47,7 +50,13 @@ def _case(record: Json, records: list[Json], answerable: bool) -> Case:
     shown = "\n".join(f"[{name}] {text}" for name, text in passages.items())
     prompt = PROMPT.format(shown, "" if answerable else WAY_OUT, record["question"])
     schema = ANSWERED if answerable else NULLABLE
-    constraint = response_format("helpdesk", schema) | {"context": {"passages": passages}}
+    context: Json = {"passages": passages}
+    if supported:
+        answer = schema["properties"]["answer"]
+        checked = answer | {"x-check": answer.get("x-check", {}) | _SUPPORTED}
+        schema = closed_object(**schema["properties"] | {"answer": checked})
+        context["question"] = record["question"]
+    constraint = response_format("helpdesk", schema) | {"context": context}
     score = partial(judge, schema, passages, record["answer"])
     return Case(record["id"], prompt, 160, constraint, score)
 
@@ -66,6 +75,7 @@ def judge(schema: Json, passages: dict[str, str], gold: str, reply: Reply) -> Ve
         "grounded": not abstained and 0 < len(true) == len(citations),
         "right": not abstained and gold.casefold() in document["answer"].casefold(),
         "holds_gold": any(is_quoted(gold, quote) for quote in true),
+        "sentences": max((len(_SENTENCE_BREAK.split(quote)) for quote in true), default=0),
     }
 
 

@@ -1,6 +1,19 @@
 """Grammar-aligned, checked structured output on vLLM."""
 
-from gadserve.helpers import Check, Enforce, Equals, In, Language, Lookup, OnFail, Quote, Rule, Sum
+from gadserve.helpers import (
+    Check,
+    Enforce,
+    Equals,
+    In,
+    Language,
+    Lookup,
+    OnFail,
+    Quote,
+    Rule,
+    Stated,
+    Sum,
+    Supported,
+)
 
 __all__ = [
     "Check",
@@ -12,5 +25,7 @@ __all__ = [
     "OnFail",
     "Quote",
     "Rule",
+    "Stated",
     "Sum",
+    "Supported",
 ]

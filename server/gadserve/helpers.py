@@ -34,6 +34,25 @@ class Quote(Check):
         super().__init__(quote=_given(of=of, by=by, match=match))
 
 
+class Stated(Check):
+    def __init__(
+        self,
+        of: str,
+        *,
+        by: str | None = None,
+        decimal: Literal[".", ","] | None = None,
+        order: Literal["dmy", "mdy", "ymd"] | None = None,
+    ) -> None:
+        super().__init__(stated=_given(of=of, by=by, decimal=decimal, order=order))
+
+
+class Supported(Check):
+    def __init__(
+        self, by: str, *, question: str | None = None, threshold: float | None = None
+    ) -> None:
+        super().__init__(supported=_given(by=by, question=question, threshold=threshold))
+
+
 class In(Check):
     def __init__(self, name: str) -> None:
         super().__init__(**{"in": name})

@@ -74,3 +74,10 @@ IMPLAUSIBLE_NUMBERS = math.log(4)
 # Of a repaired query's letters and digits, this share must stand in the query meant, in order.
 # Renaming a column or dropping a join leaves nearly all, and a new condition far fewer.
 LEAST_SHARED_QUERY = 0.6
+
+# Confidence.
+
+# A logistic regression: its intercept, then a weight for each of `answer.confidence.Signs`.
+CONFIDENCE_WEIGHTS = (0.0, -0.5, -0.1, -0.1, -0.1, -1.0, -1.0)
+# The most for a value that is overruled, filled in or reported.
+FLAGGED_CONFIDENCE = 0.1

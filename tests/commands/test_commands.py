@@ -28,7 +28,7 @@ def run_lint(tmp_path, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["sentiment", "helpdesk", "invoice"])
+@pytest.mark.parametrize("name", ["sentiment", "helpdesk", "invoice", "explained-label"])
 def test_the_worked_schemas_have_no_traps(run_lint, name):
     status, out = run_lint((ROOT / f"grammars/{name}.json").read_bytes())
     assert (status, "warning" in out, "mask " in out) == (0, False, True)

@@ -1,12 +1,16 @@
 """A real entailment model, and the batches that requests share."""
 
 import asyncio
+import json
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 from gadserve.errors import Unavailable
 from gadserve.judging.base import Pair
 from gadserve.judging.batching import Batching
 from gadserve.judging.opening import open_judge
+from vllm.entrypoints.pooling.classify.protocol import ClassificationCompletionRequest
 
 from tests.support.judges import SMALL_JUDGE
 
@@ -71,3 +75,40 @@ async def test_a_fault_reaches_its_requests_and_the_next_ones_are_served():
     with pytest.raises(Unavailable):
         await judge.support(numbered([0]))
     assert await judge.support(numbered([1])) == [1.0]
+
+
+@pytest.fixture
+def classifier():
+    """A vLLM with a classifier whose second label is entailment. It serves its own protocol."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            reply = {"token_strs": ["[CLS]", "[SEP]"]}
+            if self.path == "/classify":
+                request = ClassificationCompletionRequest.model_validate(body)
+                assert not request.model_extra
+                reply = {"data": [classified(*text.split("[SEP]")) for text in request.input]}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    def classified(evidence, claim):
+        entails = claim.rstrip(".") in evidence
+        probs = [0.1, 0.9] if entails else [0.8, 0.2]
+        return {"label": "ENTAILMENT" if entails else "NEUTRAL", "probs": probs}
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+async def test_an_endpoint_judges_and_its_loss_is_never_a_pass(classifier):
+    judge = await open_judge(f"http://127.0.0.1:{classifier.server_port}/classify")
+    pairs = [Pair(REFUNDS, "Refunds are paid."), Pair("Tea [SEP] costs", "Cats purr.")]
+    assert await judge.support(pairs) == [0.9, 0.2]
+    classifier.shutdown()
+    classifier.server_close()
+    with pytest.raises(Unavailable):
+        await judge.support(pairs)

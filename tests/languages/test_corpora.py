@@ -69,7 +69,7 @@ async def test_what_the_grammar_generates_mostly_parses(dialect):
     assert sum(parsed) / len(parsed) > 0.8
 
 
-@pytest.mark.parametrize("name", ["sentiment", "helpdesk", "invoice"])
+@pytest.mark.parametrize("name", ["sentiment", "helpdesk", "invoice", "explained-label"])
 def test_a_worked_schema_fits_its_own_example(name):
     schema = json.loads((files("gadserve") / "grammars" / f"{name}.json").read_text("utf-8"))
     for example in schema["examples"]:

@@ -42,7 +42,16 @@ class Following(Engine):
         return self.host.plan({key: len(tokens)}, self.pool)[0]
 
 
-@pytest.fixture(params=[Ahead, Following])
+class Surveying(Engine):
+    """Its host is idle before every step."""
+
+    def plan(self, key):
+        while self.host.survey():
+            pass
+        return super().plan(key)
+
+
+@pytest.fixture(params=[Ahead, Following, Surveying])
 def other(request, engine):
     other = request.param(engine.vocabulary)
     other.constraints = engine.constraints
@@ -61,6 +70,20 @@ async def test_learned_sequels_keep_the_posterior_and_save_steps(engine):
     choices = [(await ahead.answer(MODEL, SPEC))[0] for _ in range(400)]
     assert p_value([*map(content, choices)], WEIGHTS) > ALPHA
     assert ahead.steps < sum(choice.report["alignment"]["tokens"] for choice in choices) / 4
+
+
+async def test_a_survey_has_a_new_schemas_places_ready_before_its_first_step(engine):
+    surveying, known = Surveying(engine.vocabulary), []
+    surveying.constraints, plan = engine.constraints, surveying.plan
+
+    def counting(key):
+        planned = plan(key)
+        known.append(len(surveying.host.running[key]._walk.chart.places))
+        return planned
+
+    surveying.plan = counting
+    await surveying.answer(MODEL, SPEC, drafts=False)
+    assert known[0] > 0.8 * known[-1] > 10
 
 
 def fitted(seconds):

@@ -59,6 +59,8 @@ class Attempts:
         answer = await self._first_to_pass()
         if earlier := self._history.swapped_in(answer):
             raise self._error(earlier)
+        if not answer.answer.startswith(self.stream.text or b""):
+            raise refusals.sent_in_vain(answer, self.count)
         if answer.edits:
             self._refuse_if_too_long(answer)
         if language := self.request.parsed.language:

@@ -36,7 +36,7 @@ class Candidate:
     @property
     def answer(self) -> bytes:
         """The text without the items that were dropped."""
-        return apply(self.drawn, self._changes())
+        return apply(self.drawn, self.changes())
 
     def edit(self, edits: list[Edit]) -> None:
         self.edits = outermost(edits)
@@ -55,7 +55,7 @@ class Candidate:
 
     def tokens(self, encode: Callable[[bytes], list[int]]) -> tuple[int, list[int]]:
         """Return how many leading nodes stand as drawn, and the answer's tokens after them."""
-        ending, changes = self.ending, self._changes()
+        ending, changes = self.ending, self.changes()
         assert ending
         own = self.nodes[: len(self.nodes) - (ending.kind == End.CLOSED)]
         if not changes:
@@ -68,5 +68,5 @@ class Candidate:
         kept, rest = self.tokens(encode)
         return kept + len(rest)
 
-    def _changes(self) -> list[Edit]:
+    def changes(self) -> list[Edit]:
         return outermost([*self.edits, *(Edit(*span, b"") for span in self.outcome.removed)])

@@ -14,10 +14,11 @@ from gadserve.answer.attempts import Attempts
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes
 from gadserve.answer.compiled import CompiledRequest
+from gadserve.answer.confidence import confidence
 from gadserve.answer.model import Calls, Model, Thought
 from gadserve.answer.policy import Policy
 from gadserve.answer.probabilities import probabilities, require_options
-from gadserve.answer.streaming import Stream
+from gadserve.answer.streaming import Piece, Stream
 from gadserve.answer.tally import Tally
 from gadserve.answer.verification import refused_arguments, verification
 from gadserve.checks.base import comparable
@@ -27,7 +28,6 @@ from gadserve.rollout.settings import Settings
 from gadserve.search import estimates
 from gadserve.search.search import Search
 from gadserve.search.spending import Cap, Spent
-from gadserve.search.tree import Node
 
 T = TypeVar("T")
 
@@ -44,6 +44,7 @@ class Choice:
     attempts: int
     exact: bool
     sent: int  # How many of its tokens were streamed already.
+    sent_text: bytes | None  # All that was streamed, if some of it went as text.
     report: dict[str, Any] = field(default_factory=dict)
 
 
@@ -86,17 +87,15 @@ class Answering:
         self._shared: Search | None = None
         self._cap = Cap() if defaults.max_budget is None else Cap(defaults.max_budget)
 
-    async def choices(
-        self, count: int, send: Callable[[int, list[Node]], None] | None
-    ) -> list[Choice]:
+    async def choices(self, count: int, send: Callable[[int, Piece], None] | None) -> list[Choice]:
         seeds = [self._random.getrandbits(63) for _ in range(count)]
         return await together(self._choice(i, Random(seed), send) for i, seed in enumerate(seeds))
 
     async def _choice(
-        self, index: int, random: Random, send: Callable[[int, list[Node]], None] | None
+        self, index: int, random: Random, send: Callable[[int, Piece], None] | None
     ) -> Choice:
         votes, spent = self._alignment.votes, Spent()
-        stream = (lambda nodes: send(index, nodes)) if send and votes == 1 else None
+        stream = (lambda piece: send(index, piece)) if send and votes == 1 else None
         seeds = [random.getrandbits(63) for _ in range(votes)]
         drawn = await together(self._turns(seed, index, stream, spent) for seed in seeds)
         passed = [each for each in drawn if isinstance(each, Choice)]
@@ -112,7 +111,7 @@ class Answering:
         return choice
 
     async def _turns(
-        self, seed: int, index: int, send: Callable[[list[Node]], None] | None, spent: Spent
+        self, seed: int, index: int, send: Callable[[Piece], None] | None, spent: Spent
     ) -> Choice | Unanswered:
         """Draw an answer. With `on_bad_call: tell`, the model hears of a refusal and goes on."""
         model, turns, attempts = self._model, list[Calls](), 0
@@ -134,7 +133,7 @@ class Answering:
         model: Model,
         seed: int,
         index: int,
-        send: Callable[[list[Node]], None] | None,
+        send: Callable[[Piece], None] | None,
         spent: Spent,
         earlier_attempts: int,
     ) -> Choice | Unanswered:
@@ -178,9 +177,9 @@ class Answering:
             proven = policy.exact or (policy.provable and not search.gave_up)
         changed = attempts.filtered or candidate.outcome.dropped or candidate.edits
         exact = proven and candidate.is_whole and not changed and model is self._model
-        return Choice(candidate, changes, thought, attempts.count, exact, stream.sent)
+        return Choice(candidate, changes, thought, attempts.count, exact, stream.sent, stream.text)
 
-    def _stream(self, send: Callable[[list[Node]], None] | None) -> Stream:
+    def _stream(self, send: Callable[[Piece], None] | None) -> Stream:
         settings, tools = self._policy.settings, self._request.parsed.tools
         return Stream(
             send,
@@ -196,6 +195,7 @@ class Answering:
     async def _report(self, choice: Choice, random: Random, spent: Spent) -> None:
         candidate, outcome = choice.candidate, choice.candidate.outcome
         warnings, shares, searches = self._request.warnings(outcome.spans), None, []
+        warnings += dict.fromkeys(outcome.warnings)
 
         def new_search() -> Search:
             settings = replace(self._policy.scoring, max_tokens=choice.thought.max_tokens)
@@ -225,6 +225,15 @@ class Answering:
                 "probabilities": shares,
             },
         }
+        if self._alignment.confidence:
+            choice.report["alignment"]["confidence"] = await asyncio.to_thread(
+                confidence,
+                self._request,
+                candidate,
+                choice.changes,
+                choice.thought.text,
+                self._model.prompt(),
+            )
         self._tally.answer(outcome, choice.exact)
         extra = spent.tokens - len(candidate.nodes) - choice.thought.spent
         self._tally.search(extra, spent.mask_seconds / max(spent.tokens, 1), log_mass)

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from gadserve import limits
 from gadserve.answer.constraints import Constraint, Constraints, naming_tool
 from gadserve.checks import texts
 from gadserve.checks.gate import JsonReview
 from gadserve.checks.plan import CheckPlan
 from gadserve.checks.quote import Quote
 from gadserve.checks.review import Review
+from gadserve.checks.stated import Stated
 from gadserve.constraint.json.document import Document, Value
 from gadserve.constraint.spans import Spans
 from gadserve.constraint.spec import Spec
@@ -64,7 +68,20 @@ class CompiledRequest:
                 indexed = await check.index(parsed.sources)
                 request.spans[site] = Spans(indexed.key, check.by)
                 request.matchers[indexed.key] = indexed.matcher
+        if stated := request._stated_values():
+            spec = replace(spec, stated=stated, salt=parsed.sources.salt)
+            request.constraint = await constraints.get_derived(spec, parsed.label)
         return request
+
+    def _stated_values(self) -> dict[str, list[str]]:
+        """Numbers have no quotation marks to lay a set over, so they go into the grammar."""
+        found, room = {}, limits.STATED_IN_MASK
+        for document, plan in enumerate(self.constraint.plans):
+            for site, check in plan.stating(document).items():
+                values = check.statements(self.parsed.sources).values()
+                if 0 < len(values) <= room:
+                    found[site], room = sorted(map(_spelt, values)), room - len(values)
+        return found
 
     @property
     def indexes(self) -> dict[str, Index]:
@@ -100,9 +117,10 @@ class CompiledRequest:
     async def relaxed(self) -> Constraint:
         """Return the constraint under which the model can say what it means."""
         spec, language = self.constraint.spec, self.parsed.language
-        spec = (
-            replace(spec, source=language.relaxed_ebnf) if language else replace(spec, relaxed=True)
-        )
+        if language:
+            spec = replace(spec, source=language.relaxed_ebnf)
+        else:
+            spec = replace(spec, relaxed=True, stated={}, salt="")
         return await self.constraints.get_derived(spec, self.parsed.label)
 
     def review(self, thought: str = "") -> Review:
@@ -153,7 +171,10 @@ class CompiledRequest:
         """Name the sources that the model was to quote but was never shown."""
         sources = self.parsed.sources
         quotes = {
-            c.of: c for plan in self.plans() for _, _, c in plan.checks() if isinstance(c, Quote)
+            check.passages.of: check.passages
+            for plan in self.plans()
+            for _, _, check in plan.checks()
+            if isinstance(check, Quote | Stated)
         }
         if self.parsed.options.describe or not quotes:
             return []
@@ -167,8 +188,12 @@ class CompiledRequest:
         return [
             f"The prompt does not contain {of}{'' if name == of else f'[{name!r}]'}, so the "
             "model cannot read what it is to quote. Put it in a message, or set describe."
-            for of, check in quotes.items()
-            for quoted in [check.source(sources)]
+            for of, passages in quotes.items()
+            for quoted in [passages.source(sources)]
             for name in dict.fromkeys([*quoted.ids[:_SOURCES_COMPARED], *cited])
             if not is_shown(quoted.texts.get(str(name), ""))
         ]
+
+
+def _spelt(stated: Decimal | date) -> str:
+    return stated.isoformat() if isinstance(stated, date) else f"{stated or abs(stated):f}"

@@ -23,7 +23,7 @@ from gadserve.index.store import Indexes
 from gadserve.sharing import SharedWork
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
-_ENTRY_BYTES = 20_000
+_ENTRY_BYTES, _STATED_BYTES = 20_000, 70
 
 
 @dataclass
@@ -35,7 +35,13 @@ class Constraint:
     trackers: Trackers
 
     def memory(self) -> int:
-        return _ENTRY_BYTES + len(self.built.program) + len(self.spec.source) * _PLAN_BYTES_A_BYTE
+        stated = sum(map(len, self.spec.stated.values())) * _STATED_BYTES
+        return (
+            _ENTRY_BYTES
+            + stated
+            + len(self.built.program)
+            + len(self.spec.source) * _PLAN_BYTES_A_BYTE
+        )
 
     def start(self) -> Cursor:
         """Return the place before any text. The grammar must have a tracker."""

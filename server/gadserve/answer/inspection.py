@@ -7,8 +7,11 @@ from itertools import islice
 
 from gadserve.answer import guard
 from gadserve.answer.candidate import Candidate
+from gadserve.answer.cited import Cited
+from gadserve.answer.citing import Citing
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.model import Model
+from gadserve.answer.streaming import Sent
 from gadserve.checks.base import shown
 from gadserve.checks.review import Outcome
 from gadserve.conflict.audit import Audit, Bend, unsettled
@@ -44,18 +47,25 @@ class Inspection:
         )
         self._document = Document()  # The drawn text, where it is one JSON document.
         self._closing: list[Edit] = []
+        self._audited: list[Bend] = []
+        self._cited = None
+        if request.document and request.document.citing:
+            self._cited = Cited(Citing(request.document, sources), self._audit.admits)
         self._lossy, self._looked_at = False, 0
 
-    async def __call__(self, sent: int) -> None:
-        """Bring the candidate's text and outcome up to date. So many bytes have been sent."""
+    async def __call__(self, sent: Sent) -> None:
+        """Bring the candidate's text and outcome up to date."""
         candidate, ending = self.candidate, self.candidate.ending
         if ending and ending.kind == End.CLOSED:
-            self._close(sent)
+            self._close(sent.in_all)
         await self._find_bends(final=ending is not None)
+        candidate.bends = list(self._audited)
+        if self._cited:
+            candidate.bends = await self._cited.bends(candidate.drawn, self._audited, self._closing)
         for bend in candidate.bends:
-            _stand_by_what_was_sent(bend.verdict, sent)
+            _stand_by_what_was_sent(bend.verdict, sent.as_drawn)
         await self._update_outcome()
-        while ending and not candidate.outcome.failures and self._shorten_a_quote():
+        while ending and not candidate.outcome.failures and self._shorten_a_quote(sent.in_all):
             await self._update_outcome()
 
     async def _update_outcome(self) -> None:
@@ -70,7 +80,8 @@ class Inspection:
     def hold(self) -> float:
         """Return from which byte on the drawn text may yet be taken back."""
         candidate, plan = self.candidate, self.request.document
-        holds = [candidate.outcome.hold, *(edit.start for edit in candidate.edits[:1])]
+        starts = (edit.start for edit in candidate.edits)
+        holds = [candidate.outcome.hold, *(at for at in starts if at >= candidate.outcome.settled)]
         if plan:
             document = self._document.feed(candidate.drawn)
             holds.append(unsettled(plan, document, len(candidate.drawn)))
@@ -95,10 +106,12 @@ class Inspection:
         )
         self._closing = [edit] if edit else []
 
-    def _shorten_a_quote(self) -> bool:
+    def _shorten_a_quote(self, sent: int) -> bool:
         """A snapped quote may be longer than the one drawn, and so run past `max_tokens`."""
         candidate, settings = self.candidate, self.prober.search.settings
-        snapped = [bend for bend in candidate.bends if bend.verdict.span]
+        snapped = [
+            bend for bend in candidate.bends if bend.verdict.span and bend.value.start >= sent
+        ]
         if not (snapped and settings.stopping.guard):
             return False
         if (excess := candidate.token_count(self.model.encode) - settings.max_tokens) <= 0:
@@ -130,7 +143,7 @@ class Inspection:
                 if plan and root and located:
                     await audit.examine(index, plan, root, candidate.nodes, candidate.drawn)
         end = min((edit.start for edit in self._closing), default=math.inf)
-        candidate.bends = [bend for bend in audit.bends if (bend.value.end or 0) <= end]
+        self._audited = [bend for bend in audit.bends if (bend.value.end or 0) <= end]
 
     async def _judge(self, final: bool) -> Outcome:
         candidate, before = self.candidate, self.candidate.edits

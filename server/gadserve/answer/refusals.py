@@ -43,6 +43,15 @@ def no_plausible_repair(meant: Broken, attempts: int) -> ChecksFailed:
     )
 
 
+def sent_in_vain(answer: Candidate, attempts: int) -> ChecksFailed:
+    return ChecksFailed(
+        "A later check took back a claim that had been streamed. Send the request unstreamed.",
+        violations=[violation.body() for violation in answer.outcome.dropped],
+        candidate=answer.answer.decode(errors="replace"),
+        attempts=attempts,
+    )
+
+
 def no_valid_text() -> ChecksFailed:
     message = "No text that the model can write fits the constraint and the sampling settings."
     return ChecksFailed(message, violations=[])

@@ -1,6 +1,6 @@
 """Test texts against a constraint, with no model. `gad lint` and the HTTP route share this."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from gadserve import limits
 from gadserve.answer.compiled import CompiledRequest
@@ -14,6 +14,7 @@ class Result(TypedDict):
     grammar: bool
     checker: bool
     violations: list[dict[str, str]]
+    support: NotRequired[dict[str, float]]
 
 
 def sorting(request: CompiledRequest) -> list[Sorted]:
@@ -47,7 +48,8 @@ async def judge_texts(request: CompiledRequest, texts: list[str], sandbox: Sandb
         outcome = await request.review()(text, final=True) if judged else None
         violations = [*outcome.violations, *outcome.dropped] if outcome else []
         clean = outcome is not None and not (outcome.failures or outcome.dropped)
-        results.append(
-            Result(grammar=passes, checker=clean, violations=[v.body() for v in violations])
-        )
+        result = Result(grammar=passes, checker=clean, violations=[v.body() for v in violations])
+        if outcome and outcome.support:
+            result["support"] = outcome.support
+        results.append(result)
     return results

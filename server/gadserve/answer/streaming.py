@@ -1,27 +1,64 @@
-"""Send a candidate's tokens as soon as nothing can take them back."""
+"""Send a candidate's text as soon as nothing can take it back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gadserve.answer.candidate import Candidate
+from gadserve.conflict.edits import Edit, apply
 from gadserve.search.tree import Node
+
+Piece = list[Node] | bytes  # Tokens as they were drawn, or text with its edits.
+
+
+class Sent(NamedTuple):
+    """In bytes of the drawn text."""
+
+    as_drawn: int
+    in_all: int
 
 
 @dataclass
 class Stream:
-    """The stream of one choice. Without `send` it only counts the prefill as sent."""
+    """The stream of one choice. Without `send` it only counts the prefill as sent.
 
-    send: Callable[[list[Node]], None] | None
-    sent: int  # Tokens.
+    It sends tokens up to the first edit. Only a list of claims goes on from there, as text.
+    """
+
+    send: Callable[[Piece], None] | None
+    sent: int  # The tokens of which any part has been sent.
     stop_bytes: int  # The longest stop string, which may be cut from the text's end.
     trigger_bytes: int  # So much prose may be the start of a call that the model is told of.
     prose_header: bytes
+    text: bytes | None = None  # All that has been sent, once some of it went as text.
+    _extent: Sent | None = None
 
-    def sent_bytes(self, candidate: Candidate) -> int:
-        return candidate.nodes[self.sent - 1].offset if self.sent else 0
+    def sent_bytes(self, candidate: Candidate) -> Sent:
+        size = candidate.nodes[self.sent - 1].offset if self.sent else 0
+        return self._extent or Sent(size, size)
 
     def release(self, candidate: Candidate, hold: float) -> None:
         """Text from byte `hold` on may yet change, unless it is prose before any document."""
+        changes, settled = candidate.changes(), candidate.outcome.settled
+        has_logprobs = bool(candidate.nodes) and candidate.nodes[-1].logprobs is not None
+        if 0 < settled <= min(hold, self._reach(candidate)) and not has_logprobs:
+            self._send_text(candidate, [each for each in changes if each.start < settled], settled)
+        elif self.text is None:
+            self._send_tokens(candidate, min([hold, *(each.start for each in changes)]))
+
+    def _send_text(self, candidate: Candidate, changes: list[Edit], end: int) -> None:
+        assert self.send
+        sent = self.sent_bytes(candidate)
+        if end > sent.in_all:
+            before = candidate.drawn[: sent.as_drawn] if self.text is None else self.text
+            self.text, self._extent = (
+                apply(candidate.drawn[:end], changes),
+                Sent(sent.as_drawn, end),
+            )
+            self.sent = len(candidate.within(0, end))
+            self.send(self.text[len(before) :])
+
+    def _send_tokens(self, candidate: Candidate, hold: float) -> None:
         assert self.send
         nodes, count, reach = candidate.nodes, self.sent, self._reach(candidate)
         is_leading_prose = not count or candidate.is_prose(nodes[count - 1], self.prose_header)

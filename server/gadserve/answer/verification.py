@@ -15,6 +15,7 @@ def verification(
         "violations": [violation.body() for violation in outcome.violations],
         "dropped": [violation.body() for violation in outcome.dropped],
         "spans": outcome.spans,
+        "support": outcome.support,
         "overruled": list(changes.meant),
         "meant": changes.meant,
         "repairs": changes.repairs,

@@ -13,6 +13,8 @@ from gadserve.checks.lookup import Lookup
 from gadserve.checks.member import In
 from gadserve.checks.quote import Quote
 from gadserve.checks.rule import Rule
+from gadserve.checks.stated import Stated
+from gadserve.checks.supported import Supported
 from gadserve.checks.total import Sum
 from gadserve.constraint.json.grammars import KEYWORD
 from gadserve.constraint.json.kinds import types_of
@@ -21,6 +23,8 @@ from gadserve.errors import InvalidConstraint
 
 _CHECKS: dict[str, type[Check]] = {
     "quote": Quote,
+    "stated": Stated,
+    "supported": Supported,
     "in": In,
     "lookup": Lookup,
     "equals": Equals,

@@ -29,6 +29,7 @@ class Sources:
     tables: Mapping[str, Table] = field(default_factory=dict)
     salt: str = ""  # The request's `cache_salt`.
     judge: Judge | None = None  # That of `--gad-judge`.
+    served_judge: Judge | None = None  # The served model, for want of it.
     indexes: Indexes = field(default_factory=Indexes)
     prepared: dict[object, Any] = field(default_factory=dict)  # For checks to keep their work in.
 
@@ -44,6 +45,8 @@ class CheckResult(NamedTuple):
     message: str | None = None  # Why it fails. None is a pass.
     span: tuple[str | int, int, int] | None = None  # Where a quote stands.
     evidence: Sequence[Value] = ()  # The values that a repair could bend to make it pass.
+    support: float | None = None  # A judge's score.
+    warning: str | None = None
 
 
 class Place(NamedTuple):

@@ -5,7 +5,6 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from gadserve.checks.base import Check, Place
-from gadserve.checks.quote import Quote
 from gadserve.checks.shapes import Shape
 from gadserve.constraint.json.schema import Schema
 from gadserve.errors import InvalidConstraint
@@ -26,21 +25,12 @@ def refuse_hopeless(
             places[id(part)].add(place)
     for sub, name, check in checks:
         # Checks skip null, and a shared subschema may be of use in just one of its places.
-        flaws = [_flaw(check, p) for p in places[id(sub)] if p.value.kinds - {"null"}]
+        flaws = [check.flaw(p) for p in places[id(sub)] if p.value.kinds - {"null"}]
         if flaws and all(flaws):
             raise InvalidConstraint(
                 f"The check at #{schema.pointer(sub)}/x-check/{name} can never hold: "
                 f"{min(map(str, flaws))}. Correct the check or the schema."
             )
-
-
-def _flaw(check: Check, place: Place) -> str | None:
-    if not isinstance(check, Quote):
-        return check.flaw(place)
-    lacking = [name for name in check.reads or () if not place.holder.at(name).kinds]
-    if lacking:
-        return f"the object has no {lacking[0]!r} to name the passage"
-    return place.lacks("string")
 
 
 def _places(root: Shape, leading: Container[int]) -> list[Place]:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from gadserve.checks.base import Check, CheckResult, Sources, holder, is_number
+from gadserve.checks.claims import Claims
 from gadserve.checks.plan import CheckPlan
 from gadserve.checks.review import Outcome, Range
 from gadserve.checks.visit import Due, Visit, earliest
@@ -20,6 +21,7 @@ class JsonReview:
         self._plan, self._sources, self._start = plan, sources, start
         self._document, self._done = Document(start), set[Value]()
         self._last = (-1, Outcome())
+        self._claims = Claims(plan, self._run)
 
     async def __call__(self, text: bytes, *, final: bool) -> Outcome:
         if final:
@@ -34,8 +36,20 @@ class JsonReview:
             outcome.failures += [_schema_failure(*fault) for fault in faults[:1]]
             if not faults:
                 self._sort(await self._run(visit.due), outcome)
+            if self._plan.citing and not outcome.failures:
+                await self._release_claims(text, outcome)
             self._last = (document.offset, outcome)
         return self._last[1]
+
+    async def _release_claims(self, text: bytes, outcome: Outcome) -> None:
+        claims, document = self._claims, self._document
+        if b"}" in text[max(self._last[0], 0) : document.offset]:
+            await claims.settle(document)
+        if claims.released:
+            self._done |= claims.settled
+            visit = Visit(self._plan, document, False, set(self._done), claims.released).run()
+            outcome.hold, outcome.removed = visit.hold, list(claims.removed)
+            outcome.settled = max(claims.released.values())
 
     async def _whole(self, text: bytes) -> Outcome:
         outcome, schema = Outcome(), self._plan.enforced
@@ -113,6 +127,10 @@ class JsonReview:
             if result.span:
                 fields = dict(zip(("source", "start", "end"), result.span, strict=True))
                 outcome.spans.append({"path": pointer(value.current_path), **fields})
+            if result.support is not None:
+                outcome.support[pointer(value.current_path)] = round(result.support, 4)
+            if result.warning:
+                outcome.warnings.append(f"{pointer(value.current_path)}: {result.warning}")
             if result.message and due.scope.report:
                 outcome.reported.append(_violation(due, result))
             elif result.message:

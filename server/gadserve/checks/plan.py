@@ -10,6 +10,8 @@ from gadserve.checks.base import Check, Sources
 from gadserve.checks.feasibility import refuse_hopeless
 from gadserve.checks.keyword import keyword_checks
 from gadserve.checks.member import In
+from gadserve.checks.stated import Stated
+from gadserve.checks.supported import Supported
 from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.looseness import Loose, assertions
 from gadserve.constraint.json.lower import site
@@ -59,6 +61,14 @@ class CheckPlan:
         self._sort(None)
         self.drops = any(map(self.dropping, self._checked))
         self.reads_root = any(check.reads_root for _, _, check in self.checks())
+        claims = (sub for sub, _, check in self.checks() if isinstance(check, Supported))
+        # The objects that hold a claim, whose citations may be repaired until they close.
+        self.citing = {
+            id(parent)
+            for key in self._above(claims, _SAME_HOLDER)
+            for keyword, parent in self._parents.get(key, ())
+            if keyword not in _SAME_HOLDER
+        }
         self.steered = self._steered()
         self.narrowing = self._above(filter(self._narrows, subs))
         self._reads: dict[int, frozenset[str] | None] | None = None
@@ -117,7 +127,15 @@ class CheckPlan:
         return {
             site(document, self.schema, sub): check
             for sub, name, check in self.checks()
-            if (id(sub), name) in self.steered
+            if (id(sub), name) in self.steered and check.steers
+        }
+
+    def stating(self, document: int) -> dict[str, Stated]:
+        """Return the checks whose values are written into the grammar, by their sites."""
+        return {
+            site(document, self.schema, sub): check
+            for sub, name, check in self.checks()
+            if (id(sub), name) in self.steered and isinstance(check, Stated)
         }
 
     def sorting(self) -> list[Sorted]:
@@ -187,11 +205,14 @@ class CheckPlan:
             enforces: list[Any] = (
                 [policy.enforce] if policy.enforce else [p.enforce for p in above if p.enforce]
             )
-            name = next((name for name, check in checks.items() if check.steers), None)
-            is_free_string = "string" in types_of([sub]) and not {"enum", "const"} & sub.keys()
+            name = next((name for name, check in checks.items() if _masks(check, sub)), None)
             is_reported = any(p.on_fail == "report" for p in above)
-            if name is None or is_reported or not is_free_string:
+            if name is None or is_reported or {"enum", "const"} & sub.keys():
                 continue
             if not any(self.verifies(checks[name], enforce) for enforce in enforces or [None]):
                 steered.add((id(sub), name))
         return steered
+
+
+def _masks(check: Check, sub: dict[str, Any]) -> bool:
+    return isinstance(check, Stated) or (check.steers and "string" in types_of([sub]))

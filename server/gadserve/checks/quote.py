@@ -7,16 +7,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from gadserve.checks.base import Check, CheckResult, Sources, shown, sibling
+from gadserve.checks.base import Check, CheckResult, Place, Sources, shown, sibling
+from gadserve.checks.passages import Passages
 from gadserve.constraint.json.document import Value
-from gadserve.errors import InvalidConstraint
 from gadserve.index.format import Source
 from gadserve.index.places import Indexed
 from gadserve.quoting.snapping import Snap
 from gadserve.quoting.source import Quoted
 from gadserve.text.folding import fold
-
-_ROLES = {"messages.user": "user", "messages.tool": "tool"}
 
 
 class _Argument(BaseModel, extra="forbid", strict=True):
@@ -31,43 +29,31 @@ class Quote(Check):
     def __init__(self, argument: Any) -> None:
         parsed = _Argument.model_validate(argument)
         self.of, self.by, self._folds = parsed.of, parsed.by, parsed.match != "exact"
+        self.passages = Passages(parsed.of, parsed.by)
         self.reads = frozenset([parsed.by] if parsed.by else [])
 
-    def source(self, sources: Sources) -> Quoted:
-        if (key := (Quoted, self.of)) not in sources.prepared:
-            sources.prepared[key] = Quoted(self._passages(sources))
-        return sources.prepared[key]  # type: ignore[no-any-return]
+    def flaw(self, place: Place) -> str | None:
+        return self.passages.flaw(place) or place.lacks("string")
 
     async def prepare(self, sources: Sources) -> None:
         await self.index(sources)
 
     async def index(self, sources: Sources) -> Indexed:
-        quoted, folds = self.source(sources), self._folds
+        quoted, folds = self.passages.source(sources), self._folds
         if folds not in quoted.indexed:
             source = Source(list(quoted.texts.values()), list(quoted.texts), folds)
             quoted.indexed[folds] = await sources.indexes.get(source, sources.salt)
         return quoted.indexed[folds]
 
     async def run(self, values: Sequence[Value], sources: Sources) -> list[CheckResult]:
-        quoted, indexed = self.source(sources), await self.index(sources)
+        quoted, indexed = self.passages.source(sources), await self.index(sources)
         if quoted.is_short:
             return self._judge(values, quoted, indexed)
         return await asyncio.to_thread(self._judge, values, quoted, indexed)
 
     async def nearest(self, meant: str, named: str | None, sources: Sources) -> Snap | None:
         indexed = await self.index(sources)
-        return await asyncio.to_thread(self.source(sources).nearest, meant, named, indexed)
-
-    def _passages(self, sources: Sources) -> dict[str | int, str]:
-        of = self.of
-        data = sources.messages.get(_ROLES[of], []) if of in _ROLES else sources.named(of)
-        data = {of: data} if isinstance(data, str) else data
-        listed = data if isinstance(data, list) else [data]
-        passages: Any = data if isinstance(data, dict) else dict(enumerate(listed))
-        if set(map(type, passages.values())) - {str}:
-            message = f"context.{of} must be a text, or a list or object of texts."
-            raise InvalidConstraint(message, param="context")
-        return passages  # type: ignore[no-any-return]
+        return await asyncio.to_thread(self.passages.source(sources).nearest, meant, named, indexed)
 
     def _judge(
         self, values: Sequence[Value], quoted: Quoted, indexed: Indexed
@@ -94,13 +80,9 @@ class Quote(Check):
         """Return the first places of the quote, or else its fault."""
         if not isinstance(value.data, str) or not value.data.strip():
             return [CheckResult("A quote must be a string that is not empty.")]
-        name, where = None, self.of
-        if self.by:
-            named = sibling(value, self.by)
-            if named is None or str(named) not in quoted.texts:
-                fault = f"{self.by} is {shown(named)}, which names no passage of {where}."
-                return [CheckResult(fault)]
-            name, where = str(named), f"passage {shown(named)}"
+        if fault := self.passages.naming_fault(value, quoted):
+            return [CheckResult(fault)]
+        name, where = self.passages.named(value), self.passages.where(value)
         if spans := indexed.find(value.data, name, most):
             return [CheckResult(span=(quoted.ids[at], start, end)) for at, start, end in spans]
         texts = quoted.texts.values() if name is None else [quoted.texts[name]]

@@ -20,6 +20,9 @@ class Outcome:
     removed: list[Range] = field(default_factory=list)  # The bytes of dropped items.
     dropped_items: int = 0
     spans: list[dict[str, Any]] = field(default_factory=list)
+    support: dict[str, float] = field(default_factory=dict)  # By path.
+    warnings: list[str] = field(default_factory=list)
+    settled: int = 0  # A list of claims is final up to this byte, with its edits and drops.
     roots: list[Value] = field(default_factory=list)  # The documents, less what was dropped.
     # For each check across fields, by (path, check): the values that a repair could have bent.
     evidence: dict[tuple[str, str], list[Range]] = field(default_factory=dict)
@@ -35,6 +38,7 @@ class Outcome:
         return replace(
             self,
             hold=self.hold if self.hold == math.inf else move(int(self.hold)),
+            settled=move(self.settled),
             failures=[replace(f, start=move(f.start), end=move(f.end)) for f in self.failures],
             removed=ranges(self.removed),
             evidence={key: ranges(spans) for key, spans in self.evidence.items()},

@@ -96,6 +96,8 @@ class EmbeddedReview:
             whole.dropped_items += part.dropped_items
             whole.removed += part.removed
             whole.spans += part.spans
+            whole.support |= part.support
+            whole.warnings += part.warnings
             whole.roots += part.roots
             whole.evidence |= part.evidence
             data.append([id(plan), part.data])

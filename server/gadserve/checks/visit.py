@@ -1,7 +1,7 @@
 """Pair the values of a document, whole or not, with the checks that apply to them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ class Scope:
     report: bool = False
     enforce: str | None = None
     item: Value | None = None  # The item that a failure here drops.
+    awaits_citing: bool = False  # An object around it holds a claim, and has not closed.
     branches: tuple[tuple[object, int, int], ...] = ()  # Each an anyOf, one branch, their number.
 
 
@@ -38,6 +39,8 @@ class Visit:
     document: Document
     final: bool
     done: set[Value] = field(default_factory=set)
+    # For a list of claims: how far no item will be dropped any more.
+    released: Mapping[Value, int] = field(default_factory=dict)
     due: list[Due] = field(default_factory=list)
     faults: list[tuple[Value, str]] = field(default_factory=list)  # Against the schema itself.
     hold: float = math.inf  # Text from this offset on may yet be taken back.
@@ -73,6 +76,8 @@ class Visit:
         if isinstance(sub, bool) or id(sub) not in self.plan.relevant or id(sub) in seen:
             return
         seen = seen | {id(sub)}
+        if value.end is None and id(sub) in self.plan.citing:
+            scope = replace(scope, awaits_citing=True)
         if attached := self.plan.attached.get(id(sub)):
             report = scope.report or attached.policy.on_fail == "report"
             scope = replace(scope, report=report, enforce=attached.policy.enforce or scope.enforce)
@@ -131,7 +136,7 @@ class Visit:
     def _part(self, value: Value, part: dict[str, Any], scope: Scope) -> None:
         attached = self.plan.attached.get(id(part))
         if not self.final and self.plan.dropping(part):
-            self._wait(value.start)
+            self._wait(self.released.get(value, value.start))
         if value.end is None:
             if id(part) in self.plan.loose or (attached and attached.checks and not scope.report):
                 self._wait(value.start)
@@ -155,6 +160,9 @@ class Visit:
     def _ready(self, check: Check, value: Value, scope: Scope) -> bool:
         """Whether a check can give its last word before the document ends."""
         if scope.report or scope.item:
+            return False
+        if scope.awaits_citing:
+            self._wait(value.start)
             return False
         top = holder(value)
         read = (

@@ -81,6 +81,11 @@ class Audit:
             self._done.add(value)
             yield value, demands
 
+    def admits(self, text: bytes, value: Value, data: Any) -> bool:
+        """Whether the grammar would let other data through in the place of a value of the text."""
+        self._text = text
+        return self._admits(value, data)
+
     def _admits(self, value: Value, data: Any) -> bool:
         after = self._begins(value, encode(data))
         # A number may be no more than the beginning of one that is allowed.

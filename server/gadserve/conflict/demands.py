@@ -10,6 +10,7 @@ from gadserve.checks.base import Check
 from gadserve.checks.member import In
 from gadserve.checks.plan import CheckPlan
 from gadserve.checks.quote import Quote
+from gadserve.checks.stated import Stated
 from gadserve.constraint.json.schema import Sub, subschemas_at
 
 
@@ -50,6 +51,10 @@ class Demands:
     @property
     def member(self) -> In | None:
         return next((check for check in self._steered() if isinstance(check, In)), None)
+
+    @property
+    def stated(self) -> Stated | None:
+        return next((check for check in self._steered() if isinstance(check, Stated)), None)
 
     @property
     def options(self) -> list[Any]:

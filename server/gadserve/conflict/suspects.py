@@ -25,7 +25,7 @@ _SHAPES = frozenset(VALUE_KEYWORDS).difference(_LENGTHS)
 def is_shaped(demands: Demands) -> bool:
     """Whether the mask has a say in every token of the value, and not only in where it ends."""
     keywords = any(not _SHAPES.isdisjoint(part) for part in demands.parts)
-    return keywords or bool(demands.quote or demands.member)
+    return keywords or bool(demands.quote or demands.member or demands.stated)
 
 
 def windows(value: Value, demands: Demands, text: bytes) -> list[Range]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gadserve.checks.base import Sources, field_name, holder, scalars, shown
+from gadserve.checks.stated import stated_in
 from gadserve.conflict import options as listed
 from gadserve.conflict import synonyms
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit
+from gadserve.conflict.readings import spelt_like, statements_meant
 from gadserve.constraint.json.document import Value
 from gadserve.meaning.spelling import Relation, relation
 from gadserve.quoting.snapping import Snap
@@ -49,6 +51,8 @@ class Arbiter:
             return Verdict() if fits else _conflict(value, meant, demands)
         if demands.quote and isinstance(meant, str):
             return await self._of_quote(value, meant, demands, blocked)
+        if demands.stated and not isinstance(meant, list | dict):
+            return self._of_stated(value, meant, demands)
         if isinstance(meant, list | dict) or self._allowed(value, meant, demands):
             return Verdict()
         found = await asyncio.to_thread(relation, meant, value.data)
@@ -93,6 +97,31 @@ class Arbiter:
             same = not verdict.edits[1:] and relation(meant, snap.text) is Relation.SAME
             verdict.repair = None if same else reason
             return verdict
+        return self._without_source(value, meant, demands, reason)
+
+    def _of_stated(self, value: Value, meant: Any, demands: Demands) -> Verdict:
+        check = demands.stated
+        assert check
+        statements = check.statements(self.sources)
+        readings = statements_meant(meant, statements)
+        if stated_in(value.data) in readings or (meant is None and self.admits(value, None)):
+            return Verdict()
+        fitting = [spelt_like(each, value.data) for each in readings]
+        fitting = [each for each in fitting if self.admits(value, each)]
+        if demands.enforce == "steer":
+            return Verdict(overruled=True)
+        if len(fitting) == 1:
+            reason = f"{shown(meant)} is a misreading of {shown(fitting[0])}."
+            return Verdict([Edit.of(value, fitting[0])], repair=("stated", reason))
+        if (stated := stated_in(meant)) is not None and statements.places(stated):
+            return _conflict(value, meant, demands)  # It is printed, and breaks a keyword.
+        missing = ("stated", f"{shown(meant)} is not printed in {check.passages.of}.")
+        return self._without_source(value, meant, demands, missing)
+
+    def _without_source(
+        self, value: Value, meant: Any, demands: Demands, reason: tuple[str, str]
+    ) -> Verdict:
+        """What the source does not hold is null, dropped or a failure, and never another value."""
         if not demands.refuses and self.admits(value, None):
             return Verdict([Edit.of(value, None)], overruled=True, repair=reason)
         return Verdict([Edit.of(value, meant)], refused=not demands.droppable)

@@ -16,11 +16,15 @@ from gadserve.constraint.lightweight import import_xgrammar_lightly
 from gadserve.heap import collect_seldom, map_large_buffers
 
 
-def _serve(connection: Connection, answer: Callable[[bytes], bytes]) -> None:
+def _serve(
+    connection: Connection, answer: Callable[[bytes], bytes], idle: Callable[[], bool]
+) -> None:
     try:
         with suppress(EOFError, ConnectionError):
             while True:
                 connection.send_bytes(answer(connection.recv_bytes()))
+                while idle() and not connection.poll():
+                    pass
     except Exception:
         traceback.print_exc()
     finally:
@@ -46,7 +50,7 @@ def main() -> None:
         with Connection(sockets[0]) as connection:
             if os.fork() == 0:
                 engine.close()
-                _serve(connection, service.answer_encoded)
+                _serve(connection, service.answer_encoded, service.host.survey)
 
 
 if __name__ == "__main__":

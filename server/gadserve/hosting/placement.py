@@ -11,7 +11,7 @@ from gadserve.rollout.messages import Supplies
 
 _REMEMBERED = 16_384
 _LIGHT_LOAD = 4  # Rollouts. Up to here a host is as quick as an empty one, and it learns sooner.
-_SLACK = 1.1  # Times the mean load.
+_SLACK = 1.1  # A host is full at this times the mean load, and a light load more.
 _ENTRY_BYTES = 1_000
 
 
@@ -61,8 +61,10 @@ class Placement:
             self._searches.popitem(last=False)
         return host
 
-    def _with_room(self, preferred: set[int]) -> int:
+    def _with_room(self, holders: set[int]) -> int:
         loads = self.loads
-        full = max(_LIGHT_LOAD, _SLACK * sum(loads) / len(loads))
-        with_room = [host for host in preferred if loads[host] < full]
-        return min(with_room) if with_room else loads.index(min(loads))
+        if light := [host for host in holders if loads[host] < _LIGHT_LOAD]:
+            return min(light)
+        full = _SLACK * sum(loads) / len(loads) + _LIGHT_LOAD
+        with_room = [host for host in holders if loads[host] < full]
+        return min(with_room or range(len(loads)), key=loads.__getitem__)

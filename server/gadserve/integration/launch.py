@@ -1,7 +1,7 @@
 """`gad serve`: vLLM's own `serve` command, with our scheduler, sampler and gateway plugged in."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib.metadata import entry_points
 from typing import get_args
 
@@ -9,6 +9,7 @@ from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+from gadserve import limits
 from gadserve.checks import custom
 from gadserve.config import load_config
 from gadserve.integration import hooks
@@ -22,6 +23,12 @@ from gadserve.request.options import Defaults, OnBadCall
 # vLLM loads these only when they are named, so naming the rest must not turn them on.
 _OPT_IN_GROUP, _OPT_IN_PLUGIN = "vllm.endpoint_plugins", "lora_hf_hub_resolver"
 _DRAIN_SECONDS = "30"  # With vLLM's 0, SIGTERM ends the engine under the searches that still run.
+
+
+def _scratchpad(text: str) -> int | str:
+    if text != "auto" and not (text.isdecimal() and int(text) <= limits.SCRATCHPAD):
+        raise ArgumentTypeError(f"give auto, or 0 to {limits.SCRATCHPAD} tokens")
+    return text if text == "auto" else int(text)
 
 
 def _add_flags(parser: ArgumentParser) -> None:
@@ -41,8 +48,20 @@ def _add_flags(parser: ArgumentParser) -> None:
         "--gad-judge",
         nargs="?",
         const=DEFAULT_JUDGE,
-        metavar="MODEL",
-        help=f"An entailment model, to tell synonyms from other values. Alone: {DEFAULT_JUDGE}.",
+        metavar="MODEL_OR_URL",
+        help=f"The judge of `supported` and of synonyms. Alone: {DEFAULT_JUDGE}.",
+    )
+    group.add_argument(
+        "--gad-scratchpad",
+        type=_scratchpad,
+        default=usual.scratchpad,
+        metavar="N_OR_auto",
+        help="Tokens of free reasoning before the answer, where a request does not say.",
+    )
+    group.add_argument(
+        "--gad-describe",
+        action="store_true",
+        help="Show the model its constraint and context, where a request does not say.",
     )
     group.add_argument(
         "--gad-hosts",

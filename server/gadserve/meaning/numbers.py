@@ -41,16 +41,18 @@ def quantity(text: str) -> Quantity | None:
     if not found or (found["sign"] and found["late_sign"]):
         return None
     digits, sign = found["digits"], found["sign"] or found["late_sign"]
-    readings = [
-        Decimal(sign + re.sub(f"[^0-9{mark}]", "", digits).replace(",", ".") + exponent)
-        for notation, mark in _NOTATIONS
-        if notation.fullmatch(digits)
-        for exponent in [found["exponent"] or ""]
-    ]
+    exponent = found["exponent"] or ""
+    readings = [Decimal(f"{sign}{size:f}{exponent}") for size in by_decimal_mark(digits).values()]
     unit = ((found["before"] or "") + (found["after"] or "")).strip()
     padded = digits[0] == "0" and digits[1:2].isdigit()
     unit = "" if unit in _ORDINAL_ENDINGS else unit
     return Quantity(readings, unit, padded) if readings else None
+
+
+def by_decimal_mark(digits: str) -> dict[str, Decimal]:
+    """Return what digits and their separators stand for, by each decimal mark that fits them."""
+    marks = [mark for notation, mark in _NOTATIONS if notation.fullmatch(digits)]
+    return {mark: Decimal(re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".")) for mark in marks}
 
 
 def in_digits(text: str) -> str:

@@ -54,13 +54,13 @@ class Snapper:
         self._passages = passages
 
     @cached_property
-    def _source(self) -> Concordance:
+    def source(self) -> Concordance:
         return Concordance(self._passages)
 
     def candidates(self, meant: str, named: str | None) -> Iterator[Candidate]:
         """`meant` is bare. A snap's text is the source's own, and its id is a string."""
         terms = Terms(meant)
-        if not 0 < len(terms) <= _MOST_TERMS or not len(source := self._source):
+        if not 0 < len(terms) <= _MOST_TERMS or not len(source := self.source):
             return
         likeness = Likeness(terms, source)
         firsts = likeness.likely_sentences(range(len(source)), _SENTENCES_TRIED)
@@ -78,19 +78,19 @@ class Snapper:
         start, stop = span.start, span.stop
         while start and self._joined(start):
             start -= 1
-        while stop < len(self._source) and self._joined(stop):
+        while stop < len(self.source) and self._joined(stop):
             stop += 1
         return range(start, stop)
 
     def _joined(self, index: int) -> bool:
         """Whether a term is of one word with the last."""
-        source, folded = self._source, self._passages.folded
+        source, folded = self.source, self._passages.folded
         last, this = folded.ends[source.ends[index - 1] - 1], folded.starts[source.starts[index]]
         return bool(self._passages.within_words[last : this + 1].all())
 
     def _text(self, span: range, meant: Terms) -> tuple[str, str]:
         """Return the terms' passage and text, with the signs around them that `meant` has too."""
-        source, passages = self._source, self._passages
+        source, passages = self.source, self._passages
         before, after = source.before(span.start), source.after(span[-1])
         opening = Postfix.similarity(before.rpartition("\0")[2], meant.before(0))
         closing = Prefix.similarity(after.partition("\0")[0], meant.after(len(meant) - 1))

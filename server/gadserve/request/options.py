@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from pydantic import BaseModel, Field, ValidationError
@@ -23,6 +23,8 @@ class Defaults:
     drafts: bool = True
     observe: bool = False
     on_bad_call: OnBadCall = "error"
+    scratchpad: int | Literal["auto"] = 0
+    describe: bool = False
 
 
 class Alignment(BaseModel, extra="forbid", strict=True):
@@ -32,12 +34,13 @@ class Alignment(BaseModel, extra="forbid", strict=True):
     horizon: int | None = Field(default=None, ge=0, le=limits.BUDGET)
     learn: bool = True
     probabilities: bool = False
+    confidence: bool = False
     votes: int = Field(default=1, ge=1, le=limits.VOTES)
 
 
 class Options(BaseModel, strict=True):
     alignment: Alignment = Alignment()
-    scratchpad: int = Field(default=0, ge=0, le=limits.SCRATCHPAD)
+    scratchpad: Annotated[int, Field(ge=0, le=limits.SCRATCHPAD)] | Literal["auto"] = 0
     describe: bool = False
     open_objects: bool = False
     context: dict[str, Any] = {}
@@ -49,10 +52,14 @@ class Options(BaseModel, strict=True):
     @classmethod
     def read(cls, fields: Mapping[str, Any], defaults: Defaults) -> Self:
         """Take our fields from those that vLLM does not know."""
+        usual = {"scratchpad": defaults.scratchpad, "describe": defaults.describe}
         try:
-            options = cls.model_validate({k: v for k, v in fields.items() if v is not None})
+            options = cls.model_validate(usual | {k: v for k, v in fields.items() if v is not None})
         except ValidationError as fault:
             error = fault.errors()[0]
+            if error["loc"][0] == "scratchpad":
+                message = f'scratchpad must be "auto", or 0 to {limits.SCRATCHPAD} tokens.'
+                raise ApiError(message, param="scratchpad") from None
             name = ".".join(map(str, error["loc"]))
             raise ApiError(f"{name}: {error['msg']}.", param=name) from None
         if (options.retries or 0) > defaults.max_retries:

@@ -52,5 +52,6 @@ def fork(walk: Walk, settings: Settings, untaken: Untaken) -> Fork:
             step = replace(
                 taken, token=token, score=scores[token], value=value, cut=cut, distance=distance
             )
+            step.share += step.score - taken.score
             steps.append((step, whole))
     return Fork(depth, steps, combining(settings.sampling.greedy)(masses.values()))

@@ -62,6 +62,11 @@ class Guesser:
         ]
         return sorted(usual + own, reverse=True)
 
+    def closings(self, place: Place, least: float) -> list[int]:
+        """Return the tokens with which the model tends to end a string."""
+        usual = self._habits.closings.chances()
+        return [token for chance, token in usual if chance >= least and place.mask.allows(token)]
+
     def read(self, tokens: list[int]) -> None:
         self._read = self._read[-_COPY_WINDOW:] + "".join(map(chr, tokens))
 
@@ -72,6 +77,8 @@ class Guesser:
             if self.has_habits(place):
                 for habit in self._habits_at(cursor, place):
                     habit.count(token)
+            elif place.in_string and token in self._walk.vocabulary.quoted:
+                self._habits.closings.count(token)
             if guesses and guesses[0].source:
                 self._habits.record(guesses[0].source, guesses[0].token == token)
 

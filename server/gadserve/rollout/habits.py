@@ -34,6 +34,7 @@ class Habit:
 class Habits:
     def __init__(self) -> None:
         self._by_mask: dict[Hashable, Habit] = {}
+        self.closings = Habit()  # The tokens that end a string.
         self.records = {"forced": 0.8, "quote": 0.7} | {f"copy{n}": p for n, p in RUNS.items()}
 
     def of_mask(self, key: Hashable) -> Habit:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import os
 from array import array
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
@@ -22,11 +24,13 @@ from gadserve.index.matching import SpanMatcher
 from gadserve.index.store import compile_masking, compile_reading, index_cache
 from gadserve.rollout.contexts import compile_fingerprints
 from gadserve.rollout.drafts import Draft
+from gadserve.rollout.guesses import Guesser
 from gadserve.rollout.habits import Habits
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest, Supplies
 from gadserve.rollout.places import Chart
 from gadserve.rollout.plan import Outlook, Plan, Pooled, Sheet
 from gadserve.rollout.rollout import Rollout
+from gadserve.rollout.survey import survey
 from gadserve.rollout.values import Values
 from gadserve.rollout.walk import Walk, chart_key
 from gadserve.sampler.rows import Drawn
@@ -37,6 +41,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 _SCOPES = 16
+_SURVEYS = 8  # That wait. An older one has been overtaken by its rollout.
 _VALUE_BYTES = 4000  # For a position.
 
 
@@ -76,6 +81,7 @@ class Host:
         self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
         self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
+        self._surveys: deque[Iterator[None]] = deque(maxlen=_SURVEYS)
         self._waiting: dict[str, _Waiting] = {}
         self._ended: dict[str, End] = {}
         self._using: dict[str, str] = {}  # Each rollout's grammar.
@@ -165,6 +171,18 @@ class Host:
                 self._fail(key)
         return count, Report([], Ending(self._ended[key]))
 
+    def survey(self) -> bool:
+        """Do a little of the work that can be done ahead. Return whether there was any."""
+        if not self._surveys:
+            return False
+        try:
+            next(self._surveys[0])
+        except StopIteration:
+            self._surveys.popleft()
+        except Exception:
+            logger.exception("The survey of a grammar failed.")
+        return True
+
     def _load(self, program: bytes, loading: Loading) -> Future[Masker]:
         if loading != Loading.ON_DEMAND:
             loader = self._slow_loader if loading == Loading.YIELDING else self._loader
@@ -181,7 +199,10 @@ class Host:
             values.learn(request.lessons)
             habits = _entry(self._habits, scope, Habits)
         chart = _entry(loaded.charts, chart_key(settings, matchers), Chart)
-        walk = Walk(loaded.masker.result(), chart, matchers, settings, request.start.prefix)
+        new_walk = partial(Walk, loaded.masker.result(), chart, matchers, settings)
+        walk = new_walk(request.start.prefix)
+        if chart.is_new and walk.cursor:
+            self._surveys.append(_survey(partial(new_walk, request.start.prefix), habits))
         return Rollout(request, walk, values, habits, prompt)
 
     def _matchers_of(
@@ -198,6 +219,12 @@ class Host:
         logger.exception("Rollout %s failed.", key)
         self.running.pop(key, None)
         self._ended[key] = End.FAILED
+
+
+def _survey(new_walk: Callable[[], Walk], habits: Habits) -> Iterator[None]:
+    """Nothing is made until the host is idle, which within the engine it never is."""
+    walk = new_walk()
+    yield from survey(walk, Guesser(walk, habits, [], learns=True))
 
 
 def _entry(cache: LRUCache[K, T], key: K, new: Callable[[], T]) -> T:

@@ -50,6 +50,7 @@ class Step(Struct, array_like=True, gc=False):
     distance: int = 0  # The fewest bytes from after the token to an end.
     favourite: int = -1  # The likeliest token here, allowed or not.
     context: Context | None = None  # On the first token of a segment where values are learned.
+    share: float = 0.0  # Its log probability among the allowed tokens.
 
 
 class Fork(Struct, array_like=True):

@@ -53,6 +53,10 @@ class Chart:
             self._drafts_expire = self._walks + min(self._walks // 2, _LONGEST_DRAFT_LIFE)
 
     @property
+    def is_new(self) -> bool:
+        return self._walks == 1
+
+    @property
     def is_worn(self) -> bool:
         """Whether so many have come by that more are likely to."""
         return self._walks > _WORN

@@ -175,6 +175,7 @@ class Rollout:
             distance=distance,
             favourite=int(drawn.favourite),
             context=context,
+            share=drawn.logp - drawn.kept,
         )
         self._unreported.append(step)
         if place.searched and self._forks and drawn.peeked:

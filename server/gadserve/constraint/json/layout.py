@@ -25,15 +25,15 @@ class Layout:
     def literals(self, values: list[Any], slot: int | None = None) -> Iterator[ex.Expr]:
         """With a `slot`, the rules on strings can tell when one of these is being written."""
         numbers = [v for v in values if isinstance(v, int | float) and not isinstance(v, bool)]
-        words = [v for v in values if v is None or isinstance(v, str | bool)]
+        others = [v for v in values if v is None or isinstance(v, str | bool)]
         scalars = ex.alt(
             ex.literals(text for value in numbers for text in spellings(value)),
-            ex.seq(_words(words, slot), ex.KEY) if words else ex.NOTHING,
+            ex.seq(words(others, slot), ex.KEY) if others else ex.NOTHING,
         )
         if len(values) > _LARGE_ENUM and all(isinstance(value, str) for value in values):
             scalars = ex.Loosely(scalars, ex.ANY_TEXT)
-        if numbers or words:
-            yield ex.seq(ex.OPEN, scalars) if None in words and len(values) > 1 else scalars
+        if numbers or others:
+            yield ex.seq(ex.OPEN, scalars) if None in others and len(values) > 1 else scalars
         for value in values:
             if isinstance(value, list):
                 yield self.enclosed("[]", [ex.alt(*self.literals([item], slot)) for item in value])
@@ -53,8 +53,8 @@ class Layout:
         return ex.seq(key, self._tight, ex.lit(":"), ex.VALUE, self.gap, value)
 
 
-def _words(words: list[Any], slot: int | None) -> ex.Expr:
-    texts = [text for word in words for text in spellings(word)]
+def words(values: list[Any], slot: int | None) -> ex.Expr:
+    texts = [text for value in values for text in spellings(value)]
     bodies = [text[1:-1] for text in texts if text.startswith('"')]
     if slot is None or not bodies:
         return ex.literals(texts)

@@ -3,7 +3,7 @@
 Each rule stands for a conjunction of subschemas. What is not lowered is reported for the checker.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gadserve import limits
@@ -14,12 +14,12 @@ from gadserve.constraint.json.grammars import grammar_body
 from gadserve.constraint.json.kinds import options_of, types_of
 from gadserve.constraint.json.layout import Layout, key_of
 from gadserve.constraint.json.looseness import Loose, Looseness
-from gadserve.constraint.json.numbers import number
+from gadserve.constraint.json.numbers import ANY_NUMBER, number
 from gadserve.constraint.json.schema import Parts, Schema, Sub, item_schemas, subschemas_at
+from gadserve.constraint.json.stated import stated_shapes
 from gadserve.constraint.json.strings import extra_keys, listed_keys, string_body
 from gadserve.errors import LimitExceeded
 
-_ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
 _LONG_SEQUENCE = 32
 
 _BEYOND_ANY_ANSWER = 2**31 - 1
@@ -29,8 +29,15 @@ class Lowering:
     """`closed` forbids undeclared keys in objects that declare some and do not say."""
 
     def __init__(
-        self, schema: Schema, grammar: ex.Grammar, document: int, compact: bool, closed: bool
+        self,
+        schema: Schema,
+        grammar: ex.Grammar,
+        document: int,
+        compact: bool,
+        closed: bool,
+        stated: Mapping[str, list[str]] = {},
     ) -> None:
+        self._stated = stated
         self._schema, self._grammar, self._document = schema, grammar, document
         self._layout, self._branches = Layout(compact), Branches(schema)
         self._closing = Closing(schema, self._branches) if closed else None
@@ -85,16 +92,26 @@ class Lowering:
             yield from self._layout.literals([None])
         if "boolean" in types:
             yield from self._layout.literals([True, False])
+        if printed := self._printed(parts):
+            yield from printed
+            return
         if "integer" in types:
             digits = max(map(self._schema.digits, parts), default=limits.DIGITS)
             numbers = number(parts, "number" not in types, digits, self._grammar.rules)
-            yield ex.Loosely(numbers, _ANY_NUMBER)
+            yield ex.Loosely(numbers, ANY_NUMBER)
         if "string" in types:
             yield ex.seq(self._string(parts), ex.KEY)
         if "array" in types:
             yield self._array(parts, conditional)
         if "object" in types:
             yield self._object(parts, conditional)
+
+    def _printed(self, parts: Parts) -> list[ex.Expr]:
+        """Where a source prints nothing that fits, the model writes freely and the check fails."""
+        for part in parts if self._stated else ():
+            if values := self._stated.get(site(self._document, self._schema, part)):
+                return stated_shapes(self._schema, parts, values, self._listed_slot(parts))
+        return []
 
     def _constants(self, parts: Parts) -> list[Any] | None:
         for part in parts:

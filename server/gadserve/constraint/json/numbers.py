@@ -16,6 +16,8 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 class _Bound(NamedTuple):
     value: Decimal
     strict: bool
+# What XGrammar is shown of a number, which the tracker follows exactly.
+ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
 
 
 def exact(number: Any) -> Decimal:

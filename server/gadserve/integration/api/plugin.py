@@ -22,6 +22,7 @@ from gadserve.integration import hooks
 from gadserve.integration.api.exchange import this_exchange
 from gadserve.integration.api.generation.client import Client
 from gadserve.integration.api.generation.link import Link
+from gadserve.integration.api.generation.served_judge import ServedJudge
 from gadserve.integration.api.parsers import checked
 from gadserve.integration.api.reading import custom_tools
 from gadserve.integration.api.reading.gateway import Gateway
@@ -111,6 +112,8 @@ class Plugin:
             drafts=not args.gad_no_drafts,
             observe=args.gad_observe,
             on_bad_call=args.gad_on_bad_call,
+            scratchpad=args.gad_scratchpad,
+            describe=args.gad_describe,
         )
         vocabulary, config = load_vocabulary(engine.vllm_config), load_config(args.gad_config)
         constraints = Constraints(Sandbox(vocabulary))
@@ -126,7 +129,8 @@ class Plugin:
             logging.getLogger(OpenAIBaseModel.__module__).addFilter(
                 lambda record: "guided-decoding" not in str(record.msg)
             )
-        Client(engine, Link(engine, vocabulary), constraints, defaults)
+        link, most_tokens = Link(engine, vocabulary), engine.vllm_config.model_config.max_model_len
+        Client(engine, link, constraints, defaults)
         state.gadserve = gateway = Gateway(
             engine.vllm_config,
             constraints,
@@ -135,5 +139,6 @@ class Plugin:
             open_tables(config),
             state.openai_serving_chat,
             await open_judge(args.gad_judge) if args.gad_judge else None,
+            partial(ServedJudge, link, engine.renderer.tokenizer, most_tokens),
         )
         _wrap_servers(gateway, state)

@@ -30,6 +30,7 @@ from gadserve.integration.wire import KEY
 from gadserve.request.options import Defaults
 from gadserve.request.parsed import ParsedRequest
 from gadserve.request.specs import spec_of
+from gadserve.rollout.settings import Sampling, Settings
 
 
 class Client:
@@ -156,11 +157,13 @@ class Client:
         built, indexes = compiled.constraint.built, compiled.indexes
         rollouts = EngineRollouts(self._link, prompt, params, request_id, arguments, built, indexes)
         outputs = Outputs(rollouts, settings)
+        scratchpad, opening = _scratchpad(compiled, settings, reasons=reasoning is not None)
         model = EngineModel(
             rollouts,
             tokenizer,
             reasoning,
-            scratchpad=compiled.parsed.options.scratchpad,
+            scratchpad=scratchpad,
+            opening=opening,
             max_tokens=settings.max_tokens,
             room=room,
             fewest=fewest,
@@ -193,6 +196,19 @@ class Client:
         while self._active and time.monotonic() < deadline and not _in_event_loop():
             time.sleep(0.05)
         shutdown(timeout=timeout and max(deadline - time.monotonic(), 1))
+
+
+def _scratchpad(
+    request: CompiledRequest, settings: Settings, reasons: bool
+) -> tuple[int, Settings | None]:
+    """With `auto`, a model that reasons by itself decides as it would have."""
+    if (asked := request.parsed.options.scratchpad) != "auto":
+        return asked, None
+    if reasons or settings.prefill:
+        return 0, None
+    greedy = Sampling(0, settings.sampling.shaping, settings.sampling.bad_words)
+    opening = Settings(settings.grammar, settings.max_tokens, greedy, drafts=False, forks=False)
+    return limits.AUTO_SCRATCHPAD, opening
 
 
 def _in_event_loop() -> bool:

@@ -12,6 +12,7 @@ from vllm.logprobs import Logprob
 from vllm.outputs import CompletionOutput, RequestOutput
 
 from gadserve.answer.choices import Choice
+from gadserve.answer.streaming import Piece
 from gadserve.integration.api.generation.link import EngineRollouts
 from gadserve.integration.api.generation.thinking import Thought
 from gadserve.rollout.kinds import Score, Start
@@ -32,9 +33,11 @@ class Outputs:
             lambda: codecs.getincrementaldecoder("utf-8")(errors="replace")
         )
 
-    def send(self, index: int, nodes: list[Node]) -> None:
-        tokens = [node.step.token for node in nodes]
-        logprobs = [node.logprobs for node in nodes]
+    def send(self, index: int, piece: Piece) -> None:
+        if isinstance(piece, bytes):
+            tokens, logprobs = self._rollouts.markup.encode(piece), []
+        else:
+            tokens, logprobs = [n.step.token for n in piece], [n.logprobs for n in piece]
         self.queue.put_nowait(self.piece(index, self._vocabulary.text(tokens), tokens, logprobs))
 
     def send_thought(self, index: int, thought: Thought) -> None:
@@ -67,9 +70,11 @@ class Outputs:
         assert ending and isinstance(thought, Thought)
         nodes, markup = candidate.nodes, self._rollouts.markup
         text = bytearray(candidate.answer)
-        del text[: nodes[choice.sent - 1].offset if choice.sent else 0]
+        as_drawn = nodes[choice.sent - 1].offset if choice.sent else 0
+        del text[: len(choice.sent_text) if choice.sent_text else as_drawn]
         kept, rest = candidate.tokens(markup.encode)
-        if markup.is_misspelt([node.step.token for node in nodes[choice.sent : kept]] + rest):
+        unsent = [node.step.token for node in nodes[choice.sent : kept]] + rest
+        if choice.sent_text or markup.is_misspelt(unsent):
             kept, rest = choice.sent, markup.encode(bytes(text))
         own = nodes[choice.sent : kept]
         tokens, logprobs = [node.step.token for node in own], [node.logprobs for node in own]

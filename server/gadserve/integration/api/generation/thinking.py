@@ -1,5 +1,7 @@
 """Free reasoning before the constrained answer: a model's own, or a scratchpad."""
 
+import math
+import re
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -12,10 +14,13 @@ from gadserve.integration.api.context import Render
 from gadserve.integration.api.generation.free_text import Draw, free_text, reasoned
 from gadserve.integration.api.generation.link import EngineRollouts
 from gadserve.integration.api.reasoning import Reasoning
+from gadserve.rollout.kinds import Scout, Start
 from gadserve.rollout.messages import Lesson
 from gadserve.rollout.settings import Settings
 
 _RESERVE = 512  # Reasoning leaves a quarter of max_tokens to the answer, up to this many.
+_BRIDGE_ROOM = 16  # Tokens, for the words between a scratchpad and its answer.
+_PROSE = re.compile(r"\s*(?:[^\W\d]|[#*$\ufffd])")  # A word, or Markdown. A code fence is no prose.
 
 
 @dataclass
@@ -38,7 +43,8 @@ class EngineModel:
     rollouts: EngineRollouts
     tokenizer: Any
     reasoning: Reasoning | None
-    scratchpad: int
+    scratchpad: int  # The most tokens.
+    opening: Settings | None  # With `auto`: those with which to see how the model would begin.
     max_tokens: int
     room: int  # What the context leaves after the prompt.
     fewest: int  # The tokens of the shortest answer.
@@ -83,13 +89,27 @@ class EngineModel:
         streamed, index = index is not None, None if self.quiet else index
         if self.reasoning:
             thought = await self._reason(self.reasoning, seed, index)
-        elif self.scratchpad:
+        elif self.scratchpad and await self._wants_scratchpad():
             thought = await self._scratch(seed, index)
         else:
             thought = Thought(self.rollouts, self.max_tokens)
+        thought.spent += bool(self.opening)
         self.thoughts.add(thought.text)
         thought.sent = streamed
         return thought
+
+    async def _wants_scratchpad(self) -> bool:
+        """With `auto`: whether the model's first token is prose that the constraint forbids."""
+        if self.opening is None:
+            return True
+        async with aclosing(self.rollouts.run(self.opening, Start(Scout(math.inf)))) as reports:
+            steps = [step async for report, _ in reports for step in report.steps]
+        if not steps or steps[0].favourite == steps[0].token:
+            return False
+        vocabulary, favourite = self.rollouts.link.vocabulary, steps[0].favourite
+        has_room = self.room - _BRIDGE_ROOM > self.fewest
+        text = self.spell([favourite]).decode(errors="replace")
+        return has_room and favourite not in vocabulary.special and bool(_PROSE.match(text))
 
     async def _scratch(self, seed: int, index: int | None) -> Thought:
         bridge = "\n\nFinal code:\n" if self.program else "\n\nFinal answer:\n"

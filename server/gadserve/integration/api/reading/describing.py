@@ -49,22 +49,36 @@ def _readable(source: str) -> str:
     return json.dumps(data, ensure_ascii=False)
 
 
-def _append(request: Any, text: str) -> None:
-    for name in ("prompt", "input"):
-        if isinstance(getattr(request, name, None), str):
-            setattr(request, name, getattr(request, name) + text)
-            return
+def can_describe(request: Any) -> bool:
+    return bool(_prompt_field(request)) or all(_last_user_messages(request))
+
+
+def _prompt_field(request: Any) -> str | None:
+    return next(
+        (n for n in ("prompt", "input") if isinstance(getattr(request, n, None), str)), None
+    )
+
+
+def _last_user_messages(request: Any) -> list[dict[str, Any]]:
+    """Return that of each conversation, or an empty one where it has none."""
     given = getattr(request, "messages", None) or getattr(request, "input", None) or [None]
-    for messages in given if isinstance(given[0], list) else [given]:
-        users = [m for m in messages if isinstance(m, dict) and m.get("role") == "user"]
-        if not users:
-            raise ApiError(
-                "describe needs a user message, or one prompt as text.", param="describe"
-            )
+    return [
+        next((m for m in messages[::-1] if isinstance(m, dict) and m.get("role") == "user"), {})
+        for messages in (given if isinstance(given[0], list) else [given])
+    ]
+
+
+def _append(request: Any, text: str) -> None:
+    if not can_describe(request):
+        raise ApiError("describe needs a user message, or one prompt as text.", param="describe")
+    if name := _prompt_field(request):
+        setattr(request, name, getattr(request, name) + text)
+        return
+    for message in _last_user_messages(request):
         content, kind = (
-            users[-1].get("content") or "",
+            message.get("content") or "",
             "input_text" if hasattr(request, "input") else "text",
         )
-        users[-1]["content"] = (
+        message["content"] = (
             content + text if isinstance(content, str) else [*content, {"type": kind, "text": text}]
         )

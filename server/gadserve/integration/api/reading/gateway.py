@@ -39,6 +39,7 @@ class Gateway:
     tables: Mapping[str, Table]
     chat: Any  # vLLM's chat server, for its parsers.
     judge: Judge | None
+    served_judge: Callable[[str], Judge]  # For a `cache_salt`.
 
     async def handle(
         self,
@@ -77,7 +78,7 @@ class Gateway:
         if not (given or uses_tools or own_fields):
             _refuse_orphans(extra)
             return None
-        options = Options.read(extra, self.defaults)
+        options = Options.read(extra, self._defaults_for(request))
         if observes:  # Only what stock vLLM reads is checked.
             options = options.model_copy(update={"language": None, "describe": False})
         beside_tools = uses_tools and options.language
@@ -90,6 +91,7 @@ class Gateway:
         label = label_of(request)
         parsed = await ParsedRequest.read(request, options, self.config, self.tables, label)
         parsed.sources.judge = self.judge
+        parsed.sources.served_judge = self.served_judge(parsed.sources.salt)
         if own_fields:
             request.structured_outputs = given = _structured(own_fields[0], extra, parsed)
         if uses_tools:
@@ -97,6 +99,14 @@ class Gateway:
         if options.describe:
             describing.describe(request, source_of(given) if given else None, parsed)
         return parsed
+
+    def _defaults_for(self, request: Any) -> Defaults:
+        """What the operator adds to every request must not make one that was sound an error."""
+        usual, is_tokens_route = self.defaults, hasattr(request, "token_ids")
+        describe = usual.describe and describing.can_describe(request)
+        return replace(
+            usual, scratchpad=0 if is_tokens_route else usual.scratchpad, describe=describe
+        )
 
     async def _hand_over(
         self, parsed: ParsedRequest, create: Create, request: Any, as_asked: Mapping[str, Any]
@@ -207,6 +217,7 @@ def _refuse_orphans(extra: Mapping[str, Any]) -> None:
     for name, given in (
         ("scratchpad", extra.get("scratchpad")),
         ("alignment.probabilities", alignment.get("probabilities")),
+        ("alignment.confidence", alignment.get("confidence")),
         ("alignment.votes", alignment.get("votes") not in (None, 1)),
     ):
         if given:
