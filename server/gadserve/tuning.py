@@ -64,8 +64,8 @@ NOVEL_SHARE, CONTEXT_SLACK, CONTEXT_NOISE = 0.25, 0.2, 0.05
 PROBED_MASS = math.log(0.5)
 # Where no one segment of a value lost that much, those that kept less than this are probed.
 NOTABLE_LOSS = math.log(0.9)
-# A quote for which the mask left less than this is forced, even if the model meant a true one.
-FORCED_QUOTE = math.log(0.05)
+# A quote or a date for which the mask left less than this is forced, however near the one meant.
+FORCED_VALUE = math.log(0.05)
 # A judge must be this sure that the word meant implies an option, and of no other, for a synonym.
 SYNONYM_SUPPORT = 0.5
 # Numbers that pass a check are bent to fit if the model finds them this much less likely than
@@ -77,7 +77,9 @@ LEAST_SHARED_QUERY = 0.6
 
 # Confidence.
 
-# A logistic regression: its intercept, then a weight for each of `answer.confidence.Signs`.
-CONFIDENCE_WEIGHTS = (0.0, -0.5, -0.1, -0.1, -0.1, -1.0, -1.0)
+# A logistic regression: its intercept, then a weight for each of `answer.confidence.Signs`. They
+# are fitted on the first 80 cases of `loadtest.confidence`, with granite-4.0-350m. Those held too
+# few lost masses and repairs to fit the fifth and the last, which are set.
+CONFIDENCE_WEIGHTS = (-1.3, -1.17, -0.25, -0.12, -0.31, -0.1, -1.31, -0.5)
 # The most for a value that is overruled, filled in or reported.
 FLAGGED_CONFIDENCE = 0.1

@@ -68,6 +68,14 @@ async def test_a_missing_value_is_never_the_nearest(engine, field, meant, temper
     assert (value, report["meant"]) == (None, {"/x": json.loads(meant)})
 
 
+@pytest.mark.parametrize(("odds", "returned"), [(3, "2027-03-19"), (100, None)])
+async def test_another_year_is_a_misreading_only_if_the_model_is_unsure(engine, odds, returned):
+    texts = [({"x": "2028-03-19"}, odds), ({"x": "2027-03-19"}, 1)]
+    choice = await answer(engine, texts, closed(x=DAY | {"type": ["string", "null"]}), CONTEXT)
+    assert json.loads(content(choice))["x"] == returned
+    assert choice.report["verification"]["meant"] == {"/x": "2028-03-19"}
+
+
 async def test_a_source_with_no_such_value_is_a_failure_and_no_bad_request(engine):
     with pytest.raises(ChecksFailed):
         await value_of(engine, DAY, '"2027-03-19"', {"context": {"receipt": "Total 5"}})

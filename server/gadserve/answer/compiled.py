@@ -69,18 +69,18 @@ class CompiledRequest:
                 request.spans[site] = Spans(indexed.key, check.by)
                 request.matchers[indexed.key] = indexed.matcher
         if stated := request._stated_values():
-            spec = replace(spec, stated=stated, salt=parsed.sources.salt)
+            spec = replace(spec, stated=tuple(stated.items()), salt=parsed.sources.salt)
             request.constraint = await constraints.get_derived(spec, parsed.label)
         return request
 
-    def _stated_values(self) -> dict[str, list[str]]:
+    def _stated_values(self) -> dict[str, tuple[str, ...]]:
         """Numbers have no quotation marks to lay a set over, so they go into the grammar."""
         found, room = {}, limits.STATED_IN_MASK
         for document, plan in enumerate(self.constraint.plans):
             for site, check in plan.stating(document).items():
                 values = check.statements(self.parsed.sources).values()
                 if 0 < len(values) <= room:
-                    found[site], room = sorted(map(_spelt, values)), room - len(values)
+                    found[site], room = tuple(sorted(map(_spelt, values))), room - len(values)
         return found
 
     @property
@@ -120,7 +120,7 @@ class CompiledRequest:
         if language:
             spec = replace(spec, source=language.relaxed_ebnf)
         else:
-            spec = replace(spec, relaxed=True, stated={}, salt="")
+            spec = replace(spec, relaxed=True, stated=(), salt="")
         return await self.constraints.get_derived(spec, self.parsed.label)
 
     def review(self, thought: str = "") -> Review:

@@ -35,7 +35,7 @@ class Constraint:
     trackers: Trackers
 
     def memory(self) -> int:
-        stated = sum(map(len, self.spec.stated.values())) * _STATED_BYTES
+        stated = sum(len(values) for _, values in self.spec.stated) * _STATED_BYTES
         return (
             _ENTRY_BYTES
             + stated

@@ -66,8 +66,8 @@ class Audit:
             meant = await self.prober.value(value, suspect_tokens, own[-1], signs)
             if meant is None or meant.data == value.data:
                 continue
-            blocked = sum(node.step.passed for node in own) < tuning.FORCED_QUOTE
-            verdict = await arbiter.verdict(value, meant.data, demands, blocked)
+            left = sum(node.step.kept if demands.stated else node.step.passed for node in own)
+            verdict = await arbiter.verdict(value, meant.data, demands, left < tuning.FORCED_VALUE)
             if verdict != Verdict():
                 self.bends.append(Bend(index, value, meant.data, verdict))
 

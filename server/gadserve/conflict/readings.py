@@ -35,6 +35,12 @@ def statements_meant(meant: Any, statements: Statements) -> list[Stated]:
     return statements.misread_as(amount.value) if amount else []
 
 
+def is_same_day(one: Stated | None, other: Stated | None) -> bool:
+    """Whether two dates differ in their years alone."""
+    are_dates = isinstance(one, date) and isinstance(other, date)
+    return are_dates and f"{one:%m%d}" == f"{other:%m%d}"
+
+
 def spelt_like(stated: Stated, written: Any) -> Any:
     """Return the value in the JSON type that the model wrote."""
     if isinstance(stated, date):

@@ -12,7 +12,7 @@ from gadserve.conflict import options as listed
 from gadserve.conflict import synonyms
 from gadserve.conflict.demands import Demands
 from gadserve.conflict.edits import Edit
-from gadserve.conflict.readings import spelt_like, statements_meant
+from gadserve.conflict.readings import is_same_day, spelt_like, statements_meant
 from gadserve.constraint.json.document import Value
 from gadserve.meaning.spelling import Relation, relation
 from gadserve.quoting.snapping import Snap
@@ -52,7 +52,7 @@ class Arbiter:
         if demands.quote and isinstance(meant, str):
             return await self._of_quote(value, meant, demands, blocked)
         if demands.stated and not isinstance(meant, list | dict):
-            return self._of_stated(value, meant, demands)
+            return self._of_stated(value, meant, demands, blocked)
         if isinstance(meant, list | dict) or self._allowed(value, meant, demands):
             return Verdict()
         found = await asyncio.to_thread(relation, meant, value.data)
@@ -99,7 +99,7 @@ class Arbiter:
             return verdict
         return self._without_source(value, meant, demands, reason)
 
-    def _of_stated(self, value: Value, meant: Any, demands: Demands) -> Verdict:
+    def _of_stated(self, value: Value, meant: Any, demands: Demands, blocked: bool) -> Verdict:
         check = demands.stated
         assert check
         statements = check.statements(self.sources)
@@ -115,6 +115,9 @@ class Arbiter:
             return Verdict([Edit.of(value, fitting[0])], repair=("stated", reason))
         if (stated := stated_in(meant)) is not None and statements.places(stated):
             return _conflict(value, meant, demands)  # It is printed, and breaks a keyword.
+        if is_same_day(stated, stated_in(value.data)) and not (blocked or demands.refuses):
+            # A model that is unsure of the year writes a recent one.
+            return Verdict(overruled=True)
         missing = ("stated", f"{shown(meant)} is not printed in {check.passages.of}.")
         return self._without_source(value, meant, demands, missing)
 

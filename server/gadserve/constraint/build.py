@@ -202,7 +202,7 @@ def _for_xgrammar(spec: Spec, source: Any) -> Any:
 def _lower(spec: Spec, source: Any, grammar: ex.Grammar, loose: list[Loose]) -> str:
     """Add the next document's rules to `grammar` and its report to `loose`. Return its root."""
     schema = _masked(spec, source)
-    lowering = Lowering(schema, grammar, len(loose), spec.compact, spec.closed, spec.stated)
+    lowering = Lowering(schema, grammar, len(loose), spec.compact, spec.closed, dict(spec.stated))
     # Tool arguments are an object even where the schema forgets to say so.
     implied = spec.tools and (source is True or (source and "type" not in source))
     root = lowering.run({"type": "object"}) if implied else lowering.run()

@@ -28,8 +28,8 @@ class Spec(Struct, frozen=True):
     ours: bool = False  # A language's grammar, which is known to compile, if slowly.
     relaxed: bool = False  # Each value of a schema is held to its type alone.
     special_prose: bool = False  # Free text may hold any special token: the tool parser reads them.
-    # By the site of a `stated` check: the decimals and ISO dates that the request's source prints.
-    stated: dict[str, list[str]] = {}
+    # The site of each `stated` check, with the decimals and ISO dates that its source prints.
+    stated: tuple[tuple[str, tuple[str, ...]], ...] = ()
     salt: str = ""  # With them: only requests with one `cache_salt` share the grammar.
 
     def key(self) -> str:

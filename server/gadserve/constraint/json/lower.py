@@ -3,7 +3,7 @@
 Each rule stands for a conjunction of subschemas. What is not lowered is reported for the checker.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gadserve import limits
@@ -35,7 +35,7 @@ class Lowering:
         document: int,
         compact: bool,
         closed: bool,
-        stated: Mapping[str, list[str]] = {},
+        stated: Mapping[str, Sequence[str]] = {},
     ) -> None:
         self._stated = stated
         self._schema, self._grammar, self._document = schema, grammar, document

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from gadserve import limits
 from gadserve.constraint import expr as ex
 
+# What XGrammar is shown of a number, which the tracker follows exactly.
+ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
 _DIGIT = ex.Chars(((48, 57),))
 _NONZERO = ex.Chars(((49, 57),))
 _EXPONENT = ex.seq(ex.Repeat(ex.lit("0"), 0, 1), _NONZERO, ex.Repeat(_DIGIT, 0, 1))
@@ -16,8 +18,6 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 class _Bound(NamedTuple):
     value: Decimal
     strict: bool
-# What XGrammar is shown of a number, which the tracker follows exactly.
-ANY_NUMBER = ex.seq(ex.chars("-0123456789"), ex.Repeat(ex.chars("+-.0123456789eE")))
 
 
 def exact(number: Any) -> Decimal:
