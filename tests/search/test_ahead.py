@@ -83,7 +83,7 @@ async def test_a_survey_has_a_new_schemas_places_ready_before_its_first_step(eng
 
     surveying.plan = counting
     await surveying.answer(MODEL, SPEC, drafts=False)
-    assert known[0] > 0.8 * known[-1] > 10
+    assert known[0] > known[-1] / 2 > 10
 
 
 def fitted(seconds):

@@ -44,8 +44,7 @@ class Cited:
             self._add(change._replace(value=as_drawn(change.value)), bends)
 
     def _add(self, change: Change, earlier: list[Bend]) -> None:
-        value, data, reason, overrules = change
-        is_quote = isinstance(data, str) and " " in data
+        value, data, reason, overrules, is_quote = change
         verdict = Verdict([Edit.of(value, data)], overrules, span=data if is_quote else None)
         verdict.repair = ("supported", reason) if reason else None
         self._own.append(Bend(0, value, value.data, verdict))

@@ -25,6 +25,7 @@ class Change(NamedTuple):
     data: Any
     reason: str | None = None  # None where the value only grew to whole sentences, or shrank.
     overrules: bool = False
+    is_quote: bool = False
 
 
 @dataclass
@@ -70,7 +71,7 @@ class _Claim:
 
     async def changes(self) -> list[Change]:
         texts = {value: await self._in_sentences(value) for value in self._evidence}
-        widened = [Change(value, text) for value, text in texts.items() if text]
+        widened = [Change(value, text, is_quote=True) for value, text in texts.items() if text]
         widened = [change for change in widened if change.data != change.value.data]
         found = await self._check.support(
             self._claim, [*filter(None, texts.values())], self._sources
@@ -105,7 +106,7 @@ class _Claim:
         if not (best := await self._best(value, singles) or await self._best(value, pairs)):
             return []
         reason = f"{shown(value.data)} does not support {shown(self._due.value.data)}."
-        changes = [Change(value, best.text, reason)]
+        changes = [Change(value, best.text, reason, is_quote=True)]
         if named := holder(value).children.get(quote.by) if quote.by else None:
             name = best.passage if isinstance(named.data, str) else source.id_of(best.passage)
             changes.append(Change(named, name))

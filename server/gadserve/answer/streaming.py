@@ -51,10 +51,8 @@ class Stream:
         sent = self.sent_bytes(candidate)
         if end > sent.in_all:
             before = candidate.drawn[: sent.as_drawn] if self.text is None else self.text
-            self.text, self._extent = (
-                apply(candidate.drawn[:end], changes),
-                Sent(sent.as_drawn, end),
-            )
+            self.text = apply(candidate.drawn[:end], changes)
+            self._extent = Sent(sent.as_drawn, end)
             self.sent = len(candidate.within(0, end))
             self.send(self.text[len(before) :])
 

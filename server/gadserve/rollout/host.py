@@ -188,7 +188,10 @@ class Host:
             loader = self._slow_loader if loading == Loading.YIELDING else self._loader
             return loader.submit(Masker.precompiled, program, self._vocabulary)
         loaded = Future[Masker]()
-        loaded.set_result(Masker(program, self._vocabulary))
+        try:
+            loaded.set_result(Masker(program, self._vocabulary))
+        except Exception as fault:
+            loaded.set_exception(fault)
         return loaded
 
     def _begin(self, waiting: _Waiting) -> Rollout:

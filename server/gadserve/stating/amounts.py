@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cache
 from typing import NamedTuple
 
 import regex
@@ -10,22 +11,22 @@ from gadserve.meaning.numbers import by_decimal_mark
 from gadserve.stating.customs import Currency, currencies
 
 _BLANK = r"[\x20\xa0\u202f]"
-_SIGN = r"\p{Sc}|\p{L}{1,3}\.?"
-_NUMBER = regex.compile(
-    rf"""(?P<open>\()? (?P<minus> (?<![\w)%-])[-−–] )?
-      (?: (?<!\p{{L}}) (?P<before>{_SIGN}) {_BLANK}? | (?P<before>\p{{Sc}}) {_BLANK}? )?
-      (?P<minus> (?<![\w)%-])[-−–] | (?(before)-|(?!)) )?
-      (?P<digits>
-          \d{{1,3}} (?: \ \d{{3}} )+ (?: ,\d\d?(?![.,]?\d) | (?=\ ?[€₽]) )
-        | \d+ (?: [.,'’\xa0\u2009\u202f] \d{{3}}(?!\d) | [.,]\d+ )*
-        | (?<![\w.)])\.\d+ )
-      (?(open) (?: {_BLANK}?(?:{_SIGN}) )? (?P<close>\))? )
-      (?P<late_minus> -(?!\S) )?
-    """,
-    regex.VERBOSE,
-)
-_AFTER = regex.compile(_BLANK + r"?(\p{Sc}|\p{L}{2,3}\b)")
+_MINUS = r"(?P<minus> (?<![\w)%-]) [-−–] )"
+# A code is in capitals, since "try" and "rub" are words too.
+_SIGN = r"(?P<sign> [A-Z]{0,2}\p{Sc} | (?<!\p{L}) (?: \L<codes> | (?i:\L<signs>) ) (?!\p{L}) )"
+_NUMBER = rf"""
+    (?P<open>\()? {_MINUS}?
+    (?: {_SIGN} \.? {_BLANK}? (?P<minus>[-−–])? )?
+    (?P<digits>
+        \d{{1,3}} (?: \ \d{{3}} )+ (?: ,\d\d?(?![.,]?\d) | (?=\ ?[€₽]) )
+      | \d+ (?: [.,'’\xa0\u2009\u202f] \d{{3}}(?!\d) | [.,]\d+ )*
+      | (?<![\w.)]) \.\d+ )
+    (?: {_BLANK}? {_SIGN} (?!\.?{_BLANK}?\d) )?
+    (?(open) (?P<close>\))? )
+    (?P<late_minus> (?<=[.,]\d\d) -(?!\S) )?
+"""
 _CLOCK = regex.compile(r"(?<![\d.,])[0-2]?\d:[0-5]\d(?::[0-5]\d)?(?![.,]?\d)")
+_CODE = regex.compile(r"(?<=[A-Za-z]{2}|[A-WYZa-wyz])\d+(?![.,]?\d)")  # MO26588, but not x2.
 _LIST, _ITEM = regex.compile(r"[\d.]+(?:,[\d.]+)+"), regex.compile(r"\d+(?:\.\d+)?")  # As in CSV.
 _CELL_END = regex.compile(r" *(?:$|[\r\n\t|])|  ")
 _GROUPING = str.maketrans("’\xa0\u2009\u202f", "'   ")
@@ -43,34 +44,37 @@ class PrintedNumber(NamedTuple):
 
 def printed_numbers(text: str) -> Iterator[PrintedNumber]:
     text = _CLOCK.sub(lambda clock: "\0" * len(clock[0]), text)
-    for found in _NUMBER.finditer(text):
-        if len(found["digits"]) > _LONGEST:
+    for found in _number().finditer(text):
+        digits, (start, end) = found["digits"].translate(_GROUPING), found.span("digits")
+        if len(digits) > _LONGEST or (not found["sign"] and _CODE.match(text, start)):
             continue
-        if number := _read(found):
-            yield number
-        elif _LIST.fullmatch(found["digits"]):
-            for item in _ITEM.finditer(text, *found.span("digits")):
+        if readings := by_decimal_mark(digits):
+            currency = currencies().get((found["sign"] or "").upper())
+            yield PrintedNumber(*_extent(found), digits, readings, _signs(found), currency)
+        elif _LIST.fullmatch(digits):
+            for item in _ITEM.finditer(text, start, end):
                 yield PrintedNumber(*item.span(), item[0], {".": Decimal(item[0])}, (1,), None)
 
 
-def _read(found: regex.Match[str]) -> PrintedNumber | None:
-    text, (start, end) = found.string, found.span("digits")
-    digits = found["digits"].translate(_GROUPING)
-    before, after = (found["before"] or "").upper().rstrip("."), _AFTER.match(text, end)
-    currency = currencies().get(before) or currencies().get(after[1].upper() if after else "")
-    follows_a_letter = text[start - 1 : start].isascii() and text[start - 1 : start].isalpha()
-    is_code = follows_a_letter and digits.isdigit() and before not in (*currencies(), "X")
-    if is_code or not (readings := by_decimal_mark(digits)):
-        return None
-    if found["minus"] or (found["late_minus"] and not digits.isdigit() and digits[-4:-3].isalnum()):
-        start = min([start, *found.starts("minus")])
-        return PrintedNumber(
-            start, found.end() if found["late_minus"] else end, digits, readings, (-1,), currency
-        )
-    if found["close"] and (currency or not digits.isdigit()):
-        # An accountant's brackets end a cell, and in running text they may be an aside.
-        signs = (-1,) if _CELL_END.match(text, found.end()) else (-1, 1)
-        return PrintedNumber(*found.span(), digits, readings, signs, currency)
-    return PrintedNumber(
-        start, end, digits, readings, (1, -1) if found["close"] else (1,), currency
-    )
+@cache
+def _number() -> regex.Pattern[str]:
+    codes = {name for name in currencies() if len(name) == 3 and name.isascii()}
+    return regex.compile(_NUMBER, regex.VERBOSE, codes=codes, signs=currencies().keys() - codes)
+
+
+def _signs(found: regex.Match[str]) -> tuple[int, ...]:
+    if found["minus"] or found["late_minus"]:
+        return (-1,)
+    if not found["close"]:
+        return (1,)
+    # An accountant's brackets hold an amount and end a cell. Others may be an aside.
+    is_amount = found["sign"] or not found["digits"].isdigit()
+    return (-1,) if is_amount and _CELL_END.match(found.string, found.end()) else (1, -1)
+
+
+def _extent(found: regex.Match[str]) -> tuple[int, int]:
+    """The digits, and whatever may make them negative."""
+    start, end = found.span("digits")
+    if found["close"]:
+        return found.span()
+    return min([start, *found.starts("minus")]), found.end() if found["late_minus"] else end
