@@ -3,7 +3,7 @@
 import gc
 import weakref
 
-from gadserve.answer.probation import ProbationCache
+from gadserve.probation import ProbationCache
 
 from tests.support.toy import closed, schema_spec
 
@@ -15,6 +15,15 @@ def test_entries_that_come_once_evict_none_that_came_twice():
     for number in range(1000):
         cache.put(number, "n" * 10)
     assert cache.get("usual") and sum(bool(cache.get(number)) for number in range(1000)) == 10
+
+
+def test_an_entry_that_grows_is_counted_in_full_and_kept():
+    cache, entry = ProbationCache(1600, len), [0]
+    cache.put("grows", entry)
+    for size in (50, 500):
+        entry[:] = range(size)
+        cache.measure_again("grows")
+        assert (cache.size, cache.get("grows")) == (size, entry)
 
 
 def test_an_entry_larger_than_the_cache_is_kept_alone():

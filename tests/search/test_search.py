@@ -12,6 +12,7 @@ from gadserve.languages import LanguageSpec, resolve
 from gadserve.rollout.settings import Stopping
 from gadserve.sampler.rows import Shaping
 
+from loadtest.harness.offline import Engine
 from tests.support import toy
 from tests.support.toy import ALPHA, choice_spec, closed, content, p_value, posterior, schema_spec
 
@@ -186,11 +187,13 @@ async def test_a_repeated_run_is_drafted_without_a_tracker(engine):
 
 
 async def test_grammars_used_once_count_in_full_against_the_cache(engine):
-    before = engine.host._grammars.currsize
+    constraints, engine = engine.constraints, Engine(engine.vocabulary)
+    engine.constraints = constraints
+    before = engine.host._grammars.size
     spec = schema_spec(closed(once={"type": "string"}))
     await engine.answer(toy.scripted({'{"once":"a"}': 1}), spec, {"alignment": {"mode": "mask"}})
-    held = engine.host._grammars[spec.key()].masker.result().memory()
-    assert engine.host._grammars.currsize - before >= held
+    held = engine.host._grammars.get(spec.key()).masker.result().memory()
+    assert engine.host._grammars.size - before >= held
 
 
 async def query(engine, texts, prompt="", **fields):

@@ -11,7 +11,6 @@ from operator import itemgetter
 from typing import Any
 
 from gadserve import limits, metrics
-from gadserve.answer.probation import ProbationCache
 from gadserve.answer.trackers import Trackers
 from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.expr import Slot
@@ -20,6 +19,7 @@ from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Spec
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 from gadserve.index.store import Indexes
+from gadserve.probation import ProbationCache
 from gadserve.sharing import SharedWork
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.

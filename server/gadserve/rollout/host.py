@@ -22,6 +22,7 @@ from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
 from gadserve.index.store import compile_masking, compile_reading, index_cache
+from gadserve.probation import ProbationCache
 from gadserve.rollout.contexts import compile_fingerprints
 from gadserve.rollout.drafts import Draft
 from gadserve.rollout.guesses import Guesser
@@ -56,7 +57,7 @@ class _Loaded:
         ready = self.masker.done() and not self.masker.exception()
         size = self.masker.result().memory() if ready else self.size
         size += sum(chart.memory() for chart in self.charts.values())
-        return min(size + _VALUE_BYTES * sum(map(len, self.values.values())), limits.CACHE_BYTES)
+        return size + _VALUE_BYTES * sum(map(len, self.values.values()))
 
 
 class _Waiting(NamedTuple):
@@ -78,7 +79,7 @@ class Host:
         compile_fingerprints()
         compile_reading()
         compile_masking(vocabulary.trie, vocabulary.characters)
-        self._grammars: LRUCache[str, _Loaded] = LRUCache(limits.CACHE_BYTES, _Loaded.memory)
+        self._grammars = ProbationCache(limits.CACHE_BYTES, _Loaded.memory)
         self._matchers: LRUCache[str, SpanMatcher] = index_cache(SpanMatcher.memory)
         self._habits: LRUCache[str, Habits] = LRUCache(_SCOPES)
         self._surveys: deque[Iterator[None]] = deque(maxlen=_SURVEYS)
@@ -99,7 +100,7 @@ class Host:
         if loaded is None and grammar in supplies:
             (program,) = supplies[grammar]
             loaded = _Loaded(self._load(program, request.loading), len(program))
-            self._grammars[grammar] = loaded
+            self._grammars.put(grammar, loaded)
         if loaded is None or matchers is None:
             self._ended[key] = End.MISSING
         else:
@@ -118,9 +119,7 @@ class Host:
     def remove(self, key: str) -> None:
         for held in (self.running, self._waiting, self._ended):
             held.pop(key, None)
-        # The cache measures an entry as it is stored, and a grammar grows as it loads and is used.
-        if (grammar := self._using.pop(key, "")) in self._grammars:
-            self._grammars[grammar] = self._grammars[grammar]
+        self._grammars.measure_again(self._using.pop(key, ""))  # It grows as it loads and is used.
 
     def takes_drafts(self, key: str) -> bool:
         return key in self.running and self.running[key].drafts

@@ -21,6 +21,10 @@ class ProbationCache(Generic[T]):
         self._established: LRUCache[Hashable, T] = LRUCache(rest, lambda e: min(memory(e), rest))
         self._made: LRUCache[int, None] = LRUCache(_REMEMBERED)
 
+    @property
+    def size(self) -> float:
+        return self._new.currsize + self._established.currsize
+
     def get(self, key: Hashable) -> T | None:
         return self._established.get(key) if key in self._established else self._new.get(key)
 
@@ -29,3 +33,10 @@ class ProbationCache(Generic[T]):
         (self._new if is_new else self._established)[key] = entry
         self._made[hash(key)] = None
         return entry
+
+    def measure_again(self, key: Hashable) -> None:
+        """For an entry that has grown. One that outgrows the new ones' room is established."""
+        if (entry := self.get(key)) is None:
+            return
+        is_new = self._new.pop(key, None) is not None and self._memory(entry) <= self._new.maxsize
+        (self._new if is_new else self._established)[key] = entry
