@@ -6,7 +6,8 @@ vLLM's real engine core runs with asynchronous scheduling, and so do XGrammar, o
 and adapter, and the packing of rows. Only the device is simulated: a step takes 6 ms + 0.025 ms a
 token, and replays a real model's recorded answers. No weights are needed.
 
-The limit is our rate with a host that costs nothing.
+Our eight hosts each have a core, as stock's eight mask threads do. The limit is our rate if no
+code on a CPU cost anything.
 """
 
 import argparse

@@ -26,7 +26,7 @@ def stated_shapes(
     numbers = fitting([text for text in decimals if "number" in types or "." not in text])
     strings = fitting([*map(json.dumps, [*decimals, *dates])]) if "string" in types else []
     numbers = numbers if "integer" in types else []
-    shapes = [ex.Loosely(ex.literals(numbers), ANY_NUMBER)] if numbers else []
+    shapes: list[ex.Expr] = [ex.Loosely(ex.literals(numbers), ANY_NUMBER)] if numbers else []
     if strings:
         listed = ex.Loosely(words([*map(json.loads, strings)], slot), ex.ANY_TEXT)
         shapes.append(ex.seq(listed, ex.KEY))
