@@ -143,7 +143,9 @@ async def test_a_run_resumes_after_a_torn_line(tmp_path: Path) -> None:
         return said("1")
 
     for limit in (2, 3):
-        trials = Trials(argparse.Namespace(out=out, limit=limit, redo=False, concurrency=2))
+        trials = Trials(
+            argparse.Namespace(out=out, first=0, limit=limit, redo=False, concurrency=2)
+        )
         await trials.run(client_of(lambda _: httpx.Response(500)), "task", "row", cases, ask)
         out.write_text(out.read_text() + '{"model": ')
     assert asked == [record["id"] for record in Store(out, ["id"]).records] == ["0", "1", "2"]
