@@ -4,6 +4,7 @@ FROM ${BASE}
 
 COPY pyproject.toml README.md /opt/gadserve/
 COPY grammars /opt/gadserve/grammars
+COPY client /opt/gadserve/client
 COPY server /opt/gadserve/server
 # No extra is named, so the image keeps its own build of vLLM.
 # The base image holds NCCL above torch's pin through UV_OVERRIDE, which pip would ignore.

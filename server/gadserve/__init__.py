@@ -1,6 +1,6 @@
 """Grammar-aligned, checked structured output on vLLM."""
 
-from gadserve.helpers import (
+from gadserve_client.helpers import (
     Check,
     Enforce,
     Equals,

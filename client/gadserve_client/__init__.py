@@ -1,0 +1,55 @@
+"""Annotations for gadserve's checks, and typed readers of its responses."""
+
+from gadserve_client.helpers import (
+    Check,
+    Enforce,
+    Equals,
+    In,
+    Language,
+    Lookup,
+    OnFail,
+    Quote,
+    Rule,
+    Stated,
+    Sum,
+    Supported,
+)
+from gadserve_client.reading import NotVerified, alignment_of, doubts, refusal_of, verification_of
+from gadserve_client.reports import (
+    Alignment,
+    Call,
+    DroppedItem,
+    Refusal,
+    Repair,
+    Span,
+    Verification,
+    Violation,
+)
+
+__all__ = [
+    "Alignment",
+    "Call",
+    "Check",
+    "DroppedItem",
+    "Enforce",
+    "Equals",
+    "In",
+    "Language",
+    "Lookup",
+    "NotVerified",
+    "OnFail",
+    "Quote",
+    "Refusal",
+    "Repair",
+    "Rule",
+    "Span",
+    "Stated",
+    "Sum",
+    "Supported",
+    "Verification",
+    "Violation",
+    "alignment_of",
+    "doubts",
+    "refusal_of",
+    "verification_of",
+]
