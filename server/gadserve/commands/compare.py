@@ -1,71 +1,81 @@
 """`gad compare`: one request under masking and under alignment, and where they part."""
 
-import json
-import os
+import asyncio
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-import httpx
-
+from gadserve.commands import answers
 from gadserve.commands.files import read_json
+from gadserve.commands.lines import CHAT
+from gadserve.commands.modes import Json, aligned
+from gadserve.commands.remote import Target, connect
+from gadserve.commands.statistics import Share, independent_gain
+from gadserve.commands.terminal import printable, table
 
 Shares = dict[str, float]
 _BAR, _NAME, _ROWS = 20, 44, 12
 _NOTABLE = 0.05
 
 
-def compare(file: Path, url: str, api_key: str | None, draws: int) -> None:
+def compare(file: Path, target: Target, draws: int) -> None:
     request = read_json(file)
     if not isinstance(request, dict):
         raise ValueError(f"{file} must hold a chat request.")
-    headers = {"Authorization": f"Bearer {api_key or os.environ.get('VLLM_API_KEY', 'none')}"}
-    with httpx.Client(
-        base_url=url.rstrip("/").removesuffix("/v1"), headers=headers, timeout=None
-    ) as http:
-        masked, aligned = (_distribution(http, request, mode, draws) for mode in ("mask", "auto"))
-    print(picture(masked, aligned))
-
-
-def _distribution(http: httpx.Client, request: dict[str, Any], mode: str, draws: int) -> Shares:
-    """The options of a `choice` are scored. Any other answers are drawn and counted."""
+    # The options of a `choice` are scored. Any other answers are drawn and counted.
     greedy = request.get("temperature") == 0
     scored = not greedy and "choice" in (request.get("structured_outputs") or {})
-    alignment = (request.get("alignment", {}) if mode == "auto" else {"mode": mode}) | {
-        "probabilities": scored
-    }
-    body = request | {
-        "alignment": alignment,
-        "n": 1 if scored or greedy else draws,
-        "stream": False,
-    }
-    try:
-        response = http.post("/v1/chat/completions", json=body)
-    except httpx.TransportError as fault:
-        raise ValueError(f"No server answers at {http.base_url}: {fault}") from None
-    if not response.is_success:
-        raise ValueError(f"The server answered {response.status_code}: {response.text}")
-    choices = response.json()["choices"]
+    request |= {"n": 1 if scored or greedy else draws, "stream": False}
+    masked = request | {"alignment": {"mode": "mask", "probabilities": scored}}
+    sides = [
+        asyncio.run(_choices(target, body))
+        for body in (masked, aligned(request, probabilities=scored))
+    ]
+    if scored:
+        print(picture(*(choices[0]["alignment"]["probabilities"] for choices in sides)))
+        return
+    drawn = [[_answer(choice) for choice in choices] for choices in sides]
+    print(picture(*map(_shares, drawn)))
+    if rows := by_field(*drawn):
+        print(f"\n{table(rows)}")
+
+
+async def _choices(target: Target, request: Json) -> list[Json]:
+    async with connect(target) as remote:
+        reply = await remote.post(CHAT, answers.encode(request))
+    if error := reply.error():
+        raise ValueError(f"The server answered {reply.status}: {printable(error['message'])}")
+    choices = answers.choices_of(reply.json())
     if "alignment" not in choices[0]:
         raise ValueError("The request has no constraint, or the server does not align.")
-    if scored:
-        return dict(choices[0]["alignment"]["probabilities"])
-    counts = Counter(_answer(choice["message"]) for choice in choices)
-    return {answer: count / len(choices) for answer, count in counts.items()}
+    return choices
 
 
-def _answer(message: dict[str, Any]) -> str:
-    calls = [call["function"] for call in message.get("tool_calls") or ()]
-    if calls:
-        return " ".join(call["name"] + _compact(call["arguments"]) for call in calls)
-    return _compact(message["content"] or "")
+def _answer(choice: Json) -> Any:
+    calls = answers.calls_of(choice)
+    return calls[0] if len(calls) == 1 else calls or answers.document(answers.text_of(choice))
 
 
-def _compact(text: str) -> str:
-    try:
-        return json.dumps(json.loads(text), ensure_ascii=False)
-    except ValueError:
-        return text
+def _shares(drawn: list[Any]) -> Shares:
+    counts = Counter(each if isinstance(each, str) else answers.shown(each) for each in drawn)
+    return {answer: count / len(drawn) for answer, count in counts.items()}
+
+
+def by_field(masked: list[Any], ours: list[Any]) -> list[dict[str, object]]:
+    """For each field, the value whose share differs most. The field that differs most is first."""
+    paths = (path for answer in masked + ours for path, _ in answers.leaves(answer))
+    rows: list[tuple[float, dict[str, object]]] = []
+    for field in filter(None, dict.fromkeys(map(answers.field_of, paths))):
+        before, after = (
+            Counter(answers.shown(answers.values_at(answer, field)) for answer in side)
+            for side in (masked, ours)
+        )
+        value = max(after + before, key=lambda v: (abs(after[v] - before[v]), after[v]))
+        theirs, own = Share(before[value], len(masked)), Share(after[value], len(ours))
+        gain = independent_gain(own, theirs)
+        row = {"Field": answers.pointer(field), "Value": value, "masking": theirs, "aligned": own}
+        rows.append((abs(gain.value), row | {"Difference": gain}))
+    return [row for _, row in sorted(rows, key=lambda each: -each[0])]
 
 
 def picture(masked: Shares, aligned: Shares) -> str:
@@ -74,7 +84,7 @@ def picture(masked: Shares, aligned: Shares) -> str:
     lines = [f"{'':<{_NAME}}  {'masking':<{_BAR + 7}}aligned"]
     for text in ranked:
         bars = (f"{'█' * round(share * _BAR):<{_BAR}} {share:4.0%}" for share in pairs[text])
-        lines.append(f"{_shown(text)[:_NAME]:<{_NAME}}  {'  '.join(bars)}")
+        lines.append(f"{printable(text)[:_NAME]:<{_NAME}}  {'  '.join(bars)}")
     distance = sum(abs(ours - theirs) for theirs, ours in pairs.values()) / 2
     lines += ["", f"Total variation: {distance:.2f}"]
     if distance < _NOTABLE:
@@ -91,12 +101,7 @@ def picture(masked: Shares, aligned: Shares) -> str:
         for side in (0, 1)
     ]
     lines.append(
-        f'They part at "{_shown(prefix)}": masking goes that way {shares[0]:.0%} of the time, '
+        f'They part at "{printable(prefix)}": masking goes that way {shares[0]:.0%} of the time, '
         f"but of the model's valid answers {shares[1]:.0%} do."
     )
     return "\n".join(lines)
-
-
-def _shown(text: str) -> str:
-    """A model's text must not drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
