@@ -1,6 +1,22 @@
 """The errors that callers see. Each knows its wire form and says what to do."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
+
+# Pydantic's words for these name Python's types, or our classes.
+_REASONS = {
+    "model_type": "Input should be an object",
+    "model_attributes_type": "Input should be an object",
+    "dataclass_type": "Input should be an object",
+    "dict_type": "Input should be an object",
+    "extra_forbidden": "There is no such field",
+}
+
+
+def reason_of(error: Mapping[str, Any]) -> str:
+    """Return one of Pydantic's errors in the words of JSON."""
+    message: str = _REASONS.get(error["type"], error["msg"])
+    return message.removeprefix("Value error, ").rstrip(".")
 
 
 class ApiError(Exception):

@@ -24,6 +24,9 @@ outputs = _counter("outputs", "First candidates.")
 schema_valid = _counter("schema_valid", "First candidates that fit the schema or grammar.")
 valid_but_wrong = _counter("valid_but_wrong", "Valid first candidates that fail a check.")
 check_failures = _counter("check_failures", "Failed checks, over all candidates.", "check")
+field_failures = _counter("field_failures", "Failed checks, by field.", "field", "check")
+field_overruled = _counter("field_overruled", "Overruled values, by field.", "field")
+field_repairs = _counter("field_repairs", "Repaired values, by field.", "field", "check")
 regenerations = _counter("regenerations", "Candidates drawn again after a failed check.")
 dropped_items = _counter("dropped_items", "Array items removed by on_fail: drop.")
 empty_results = _counter("empty_results", "Answers that hold only nulls and empty values.")
@@ -37,6 +40,7 @@ search_tokens = _histogram("search_tokens", "Tokens drawn beyond the answer's ow
 log_mass = _histogram("log_mass", "Minus the estimate of log P(constraint), in nats.", _NATS)
 
 _labels: set[str] = set()
+_fields: dict[str, set[str]] = {}  # By schema.
 
 
 def label(name: str) -> str:
@@ -46,3 +50,15 @@ def label(name: str) -> str:
         return "other"
     _labels.add(name)
     return name
+
+
+def field_label(schema: str, field: str) -> str:
+    """Return the `field` label for a folded path. Those past either limit share `other`."""
+    field, known = re.sub(r"[^\w/*~.-]", "_", field[:128]), _fields.setdefault(schema, set())
+    if field not in known and (
+        len(known) >= limits.METRIC_FIELDS_OF_A_SCHEMA
+        or sum(map(len, _fields.values())) >= limits.METRIC_FIELDS
+    ):
+        return "other"
+    known.add(field)
+    return field

@@ -8,6 +8,7 @@ from gadserve.answer import refusals
 from gadserve.answer.candidate import Candidate
 from gadserve.answer.changes import Changes, History
 from gadserve.answer.compiled import CompiledRequest
+from gadserve.answer.findings import changes_of, failures_of
 from gadserve.answer.inspection import Inspection
 from gadserve.answer.model import Model
 from gadserve.answer.plausibility import Plausibility
@@ -64,8 +65,12 @@ class Attempts:
         if answer.edits:
             self._refuse_if_too_long(answer)
         if language := self.request.parsed.language:
-            return answer, await self._program_changes(answer, language)
-        return answer, self._history.changes(answer)
+            changes = await self._program_changes(answer, language)
+        else:
+            changes = self._history.changes(answer)
+        changed = changes_of(self.request, changes, answer.text, self.thought)
+        self.tally.fields(changed, answer.text, self.count)
+        return answer, changes
 
     async def _first_to_pass(self) -> Candidate:
         root = self.search.tree.root
@@ -73,6 +78,8 @@ class Attempts:
             candidate = await self._next_candidate(root)
             outcome, leaf = candidate.outcome, candidate.nodes[-1]
             self.tally.candidate(outcome, self.count, estimates.unaided(leaf))
+            failed = failures_of(self.request, outcome, candidate.text, self.thought)
+            self.tally.fields(failed, candidate.text, self.count)
             if not outcome.failures:
                 return candidate
             if len(outcome.failures) > len(candidate.implausible):
@@ -160,7 +167,8 @@ class Attempts:
             self._refuse_if_cut_short(candidate, ending)
 
     async def _program_changes(self, answer: Candidate, language: Language) -> Changes:
-        meant = await programs.first_meant(self._prober, language)
+        probes = self.request.parsed.options.checks
+        meant = await programs.first_meant(self._prober, language) if probes else None
         broken = [meant] if meant else []
         for candidate in self._rejected:
             text = candidate.text.decode(errors="replace")

@@ -19,11 +19,19 @@ from gadserve.violations import Violation
 class Changes:
     repairs: list[dict[str, Any]] = field(default_factory=list)
     meant: dict[str, Any] = field(default_factory=dict)  # By overruled path.
+    # The same with the document that each is in, which tells one tool call from another:
+    repaired: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
+    overruled: set[tuple[int, str]] = field(default_factory=set)
 
     def repair(self, violation: Violation, was: Any) -> None:
         entry = violation.body() | {"was": with_floats(was)}
         if entry not in self.repairs:
             self.repairs.append(entry)
+            self.repaired.append((violation.document, entry))
+
+    def overrule(self, document: int, path: str, meant: Any) -> None:
+        self.meant.setdefault(path, with_floats(meant))
+        self.overruled.add((document, path))
 
 
 class _Failed(NamedTuple):
@@ -81,15 +89,15 @@ class History:
             path = pointer(now.current_path if now else was.path)
             changes.repair(replace(violation, path=path), was.data)
             if now and meant and _is_scalar(was) and _differs(was, now):
-                changes.meant.setdefault(path, with_floats(was.data))
+                changes.overrule(document, path, was.data)
         for document, value, data, verdict in answer.bends:
             if not (now := _counterpart(answer, document, value)):  # It was dropped.
                 continue
             path = pointer(now.current_path)
             if verdict.repair:
-                changes.repair(Violation(path, *verdict.repair), data)
+                changes.repair(Violation(path, *verdict.repair, document=document), data)
             if verdict.overruled:
-                changes.meant.setdefault(path, with_floats(data))
+                changes.overrule(document, path, data)
         return changes
 
 

@@ -23,6 +23,7 @@ from gadserve.constraint.spec import Spec
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
 from gadserve.request.parsed import ParsedRequest
+from gadserve.request.unchecked import unchecked
 from gadserve.violations import Violation
 
 _SOURCES_COMPARED = 64
@@ -51,6 +52,8 @@ class CompiledRequest:
         cls, parsed: ParsedRequest, spec: Spec, constraints: Constraints
     ) -> "CompiledRequest":
         """Compile, and refuse what is wrong with the request before it takes a model slot."""
+        if not parsed.options.checks:
+            parsed, spec = unchecked(parsed, spec)
         constraint, tools = await constraints.get(spec, parsed.label), parsed.tools
         request = cls(parsed, constraint, constraints)
         if tools:
@@ -109,10 +112,11 @@ class CompiledRequest:
         return bool(self.parsed.language or (self.document and self.document.early))
 
     @property
-    def is_narrowed(self) -> bool:
-        """Whether the mask holds any value of a document to more than its type."""
+    def may_conflict(self) -> bool:
+        """Whether the mask holds a value to more than its type, and the caller wants to know."""
         constraint = self.constraint
-        return bool(constraint.built.loose) and any(plan.narrowing for plan in constraint.plans)
+        is_narrowed = constraint.built.loose and any(plan.narrowing for plan in constraint.plans)
+        return bool(is_narrowed) and self.parsed.options.checks
 
     async def relaxed(self) -> Constraint:
         """Return the constraint under which the model can say what it means."""
@@ -169,6 +173,8 @@ class CompiledRequest:
 
     def warnings(self, spans: list[dict[str, Any]]) -> list[str]:
         """Name the sources that the model was to quote but was never shown."""
+        if not self.parsed.options.checks:
+            return ["checks is false, so no x-check ran, and a value may not be the one meant."]
         sources = self.parsed.sources
         quotes = {
             check.passages.of: check.passages

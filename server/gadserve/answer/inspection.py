@@ -129,7 +129,7 @@ class Inspection:
         candidate, request, audit = self.candidate, self.request, self._audit
         self._lossy = self._lossy or audit.is_needed(candidate.nodes[self._looked_at :])
         self._looked_at = len(candidate.nodes)
-        if not (self._lossy and request.is_narrowed):
+        if not (self._lossy and request.may_conflict):
             return
         if request.document:
             offset = self._document.offset

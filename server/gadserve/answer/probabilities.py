@@ -83,7 +83,10 @@ def _name(data: Any) -> str:
 def _own_options(sub: dict[str, Any]) -> list[Any]:
     if "const" in sub:
         return [sub["const"]]
-    return list(sub.get("enum", [True, False] if sub.get("type") == "boolean" else []))
+    kinds = sub["type"] if isinstance(sub.get("type"), list) else [sub.get("type")]
+    if "enum" in sub or "boolean" not in kinds:
+        return list(sub.get("enum", ()))
+    return [True, False, None] if "null" in kinds else [True, False]
 
 
 def _fields(schema: Schema, value: Value, subs: list[Sub]) -> Iterator[tuple[Value, list[str]]]:

@@ -1,4 +1,4 @@
-"""Count one request in the metrics and the log. Neither ever holds its text."""
+"""Count one request in the metrics and the logs. Only the failure log holds its text."""
 
 import asyncio
 import logging
@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 
 from gadserve import metrics
+from gadserve.answer.failure_log import FailureLog
+from gadserve.answer.findings import Finding
 from gadserve.checks.review import Outcome
 from gadserve.errors import ApiError, CompilerFailed, Unanswered
 
@@ -37,9 +39,12 @@ def _start_at_zero(label: str) -> None:
 
 
 class Tally:
-    def __init__(self, label: str, request_id: str) -> None:
+    def __init__(
+        self, label: str, request_id: str, failure_log: FailureLog | None = None, prompt: str = ""
+    ) -> None:
         _start_at_zero(label)
         self.label, self._request_id = label, request_id
+        self._failure_log, self._prompt = failure_log, prompt
         self.outcome = "ok"
 
     @contextmanager
@@ -70,12 +75,25 @@ class Tally:
             metrics.schema_valid.labels(label).inc()
             metrics.valid_but_wrong.labels(label).inc(1 if violations else 1 - unaided)
 
+    def fields(self, findings: list[Finding], text: bytes, attempt: int) -> None:
+        for event, schema, path, details in findings:
+            field = metrics.field_label(schema, path)
+            if event == "overruled":
+                metrics.field_overruled.labels(schema, field).inc()
+            else:
+                counter = metrics.field_failures if event == "failed" else metrics.field_repairs
+                counter.labels(schema, field, details["check"]).inc()
+        if findings and self._failure_log:
+            candidate = text.decode(errors="replace")
+            request = {"request_id": self._request_id, "attempt": attempt}
+            self._failure_log.add(findings, self._prompt, candidate, **request)
+
     def cut_short(self, attempt: int) -> None:
         (metrics.regenerations if attempt > 1 else metrics.outputs).labels(self.label).inc()
 
     def answer(self, outcome: Outcome, exact: bool) -> None:
         metrics.answers.labels(self.label, "true" if exact else "false").inc()
-        metrics.dropped_items.labels(self.label).inc(outcome.dropped_items)
+        metrics.dropped_items.labels(self.label).inc(len(outcome.dropped_items))
         metrics.empty_results.labels(self.label).inc(outcome.empty)
 
     def search(self, extra_tokens: int, mask_seconds: float, log_mass: float) -> None:

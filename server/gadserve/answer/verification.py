@@ -14,6 +14,7 @@ def verification(
         "attempts": attempts,
         "violations": [violation.body() for violation in outcome.violations],
         "dropped": [violation.body() for violation in outcome.dropped],
+        "dropped_items": outcome.dropped_items,
         "spans": outcome.spans,
         "support": outcome.support,
         "overruled": list(changes.meant),

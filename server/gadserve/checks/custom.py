@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from gadserve.checks.base import Check, CheckResult, Sources
 from gadserve.constraint.json.document import Value
-from gadserve.errors import Unavailable
+from gadserve.errors import Unavailable, reason_of
 
 _SECONDS = 10
 
@@ -24,7 +24,7 @@ def installed() -> dict[str, Any]:
 def explain(fault: Exception) -> str:
     if not isinstance(fault, ValidationError):
         return str(fault)
-    parts = ((".".join(map(str, error["loc"])), error["msg"]) for error in fault.errors()[:3])
+    parts = ((".".join(map(str, error["loc"])), reason_of(error)) for error in fault.errors()[:3])
     return "; ".join(f"{where}: {what}" if where else what for where, what in parts)
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from gadserve.checks.base import Check, CheckResult, Sources, holder, is_number
+from gadserve.checks.base import Check, CheckResult, Sources, holder, is_number, with_floats
 from gadserve.checks.claims import Claims
 from gadserve.checks.plan import CheckPlan
 from gadserve.checks.review import Outcome, Range
@@ -93,11 +93,13 @@ class JsonReview:
             self._sort(results, outcome)
             return False
         outcome.dropped += [_violation(due, result) for due, result in doomed]
-        for item in {due.scope.item for due, _ in doomed}:
+        for item in dict.fromkeys(due.scope.item for due, _ in doomed):
             if item and (array := item.parent):
                 written.setdefault(array, list(array.children.values()))
                 del array.children[item.key]
-                outcome.dropped_items += 1
+                outcome.dropped_items += [
+                    {"path": pointer(item.path), "value": with_floats(item.data)}
+                ]
         for array in written:
             array.data[:] = [kept.data for kept in array.children.values()]
             if not array.children and _attached(array):

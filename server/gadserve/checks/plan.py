@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from gadserve.checks.attached import read_checks
@@ -16,7 +17,7 @@ from gadserve.constraint.json.kinds import types_of
 from gadserve.constraint.json.looseness import Loose, assertions
 from gadserve.constraint.json.lower import site
 from gadserve.constraint.json.relax import VALUE_KEYWORDS, enforced, reports
-from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub
+from gadserve.constraint.json.schema import IN_PLACE, Schema, Sub, pointer
 from gadserve.constraint.json.sorting import Sorted, sort_keywords
 from gadserve.errors import InvalidConstraint
 
@@ -87,6 +88,12 @@ class CheckPlan:
     def checks(self) -> Iterator[tuple[dict[str, Any], str, Check]]:
         for sub in self._checked:
             yield from ((sub, *named) for named in self.attached[id(sub)].checks.items())
+
+    @cached_property
+    def declared(self) -> set[str]:
+        """The names of all its properties, as steps of a JSON Pointer."""
+        subs = self.schema.subschemas
+        return {pointer([name])[1:] for sub in subs for name in sub.get("properties", ())}
 
     @property
     def early(self) -> bool:

@@ -18,7 +18,7 @@ class Outcome:
     reported: list[Violation] = field(default_factory=list)
     dropped: list[Violation] = field(default_factory=list)
     removed: list[Range] = field(default_factory=list)  # The bytes of dropped items.
-    dropped_items: int = 0
+    dropped_items: list[dict[str, Any]] = field(default_factory=list)  # Each a path and a value.
     spans: list[dict[str, Any]] = field(default_factory=list)
     support: dict[str, float] = field(default_factory=dict)  # By path.
     warnings: list[str] = field(default_factory=list)

@@ -88,11 +88,11 @@ class EmbeddedReview:
                 failures = part.failures or part.dropped
                 failures = [replace(failure, start=0, end=len(text) + 1) for failure in failures]
                 part = replace(
-                    part, failures=failures, dropped=[], dropped_items=0, removed=[], evidence={}
+                    part, failures=failures, dropped=[], dropped_items=[], removed=[], evidence={}
                 )
             whole.failures += [replace(failure, document=index) for failure in part.failures]
-            whole.reported += part.reported
-            whole.dropped += part.dropped
+            whole.reported += [replace(each, document=index) for each in part.reported]
+            whole.dropped += [replace(each, document=index) for each in part.dropped]
             whole.dropped_items += part.dropped_items
             whole.removed += part.removed
             whole.spans += part.spans

@@ -10,6 +10,7 @@ from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from gadserve import limits
+from gadserve.answer.failure_log import FailureLog
 from gadserve.checks import custom
 from gadserve.config import load_config
 from gadserve.integration import hooks
@@ -64,6 +65,11 @@ def _add_flags(parser: ArgumentParser) -> None:
         help="Show the model its constraint and context, where a request does not say.",
     )
     group.add_argument(
+        "--gad-failure-log",
+        metavar="FILE",
+        help="Append failed and overruled candidates here, as JSON Lines. They hold users' text.",
+    )
+    group.add_argument(
         "--gad-hosts",
         type=int,
         metavar="N",
@@ -97,6 +103,8 @@ def parse(argv: list[str]) -> Namespace:
     args: Namespace = parser.parse_args(["serve", *argv])
     try:
         load_config(args.gad_config)
+        if args.gad_failure_log:
+            FailureLog(args.gad_failure_log)
         numbers = (
             args.gad_retries,
             args.gad_max_retries,
@@ -108,7 +116,7 @@ def parse(argv: list[str]) -> Namespace:
             raise ValueError("The numbers of the --gad flags must not be negative.")
         if not args.gad_observe:
             refuse_flags(args)
-    except ValueError as fault:
+    except (ValueError, OSError) as fault:
         parser.exit(2, f"gad serve: {fault}\n")
     return args
 

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import BaseModel, Field, ValidationError
 
 from gadserve import limits
-from gadserve.errors import ApiError, LimitExceeded
+from gadserve.errors import ApiError, LimitExceeded, reason_of
 from gadserve.languages import LanguageSpec
 
 OnBadCall = Literal["error", "tell"]
@@ -42,6 +42,7 @@ class Options(BaseModel, strict=True):
     alignment: Alignment = Alignment()
     scratchpad: Annotated[int, Field(ge=0, le=limits.SCRATCHPAD)] | Literal["auto"] = 0
     describe: bool = False
+    checks: bool = True
     open_objects: bool = False
     context: dict[str, Any] = {}
     language: LanguageSpec | None = None
@@ -61,7 +62,7 @@ class Options(BaseModel, strict=True):
                 message = f'scratchpad must be "auto", or 0 to {limits.SCRATCHPAD} tokens.'
                 raise ApiError(message, param="scratchpad") from None
             name = ".".join(map(str, error["loc"]))
-            raise ApiError(f"{name}: {error['msg']}.", param=name) from None
+            raise ApiError(f"{name}: {reason_of(error)}.", param=name) from None
         if (options.retries or 0) > defaults.max_retries:
             raise LimitExceeded(f"retries may be at most {defaults.max_retries}.", param="retries")
         alignment = options.alignment

@@ -4,15 +4,15 @@ import logging
 from argparse import Namespace
 from dataclasses import replace
 from functools import partial
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import Response
 from starlette.routing import Match
 from vllm.entrypoints.serve.engine.protocol import OpenAIBaseModel
 
 from gadserve.answer.constraints import Constraints
+from gadserve.answer.failure_log import FailureLog
 from gadserve.config import load_config
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.errors import ApiError
@@ -30,9 +30,11 @@ from gadserve.integration.api.routes import (
     batch,
     grammar_check,
     openapi,
+    playground,
     replies,
     responses,
     translated,
+    validation,
 )
 from gadserve.integration.api.routes.middleware import Middleware
 from gadserve.integration.hooks import around
@@ -77,10 +79,6 @@ def _has_route(app: FastAPI, path: str) -> bool:
     return any(route.matches(scope)[0] == Match.FULL for route in app.routes)
 
 
-async def _playground() -> HTMLResponse:
-    return HTMLResponse(files(__package__).joinpath("playground.html").read_text("utf-8"))
-
-
 class Plugin:
     name = "gadserve"
     required_tasks = ("generate",)
@@ -89,10 +87,9 @@ class Plugin:
         hooks.require("app", app)
         hooks.require("routes", app, _has_route)
         app.add_exception_handler(ApiError, _render_error)
+        validation.install(app)
         app.add_middleware(Middleware)
-        app.add_api_route(
-            "/playground", _playground, response_class=HTMLResponse, name="playground"
-        )
+        app.include_router(playground.router)
         app.include_router(grammar_check.router)
         around(app, "openapi", openapi.with_our_fields)
 
@@ -130,7 +127,8 @@ class Plugin:
                 lambda record: "guided-decoding" not in str(record.msg)
             )
         link, most_tokens = Link(engine, vocabulary), engine.vllm_config.model_config.max_model_len
-        Client(engine, link, constraints, defaults)
+        failure_log = FailureLog(args.gad_failure_log) if args.gad_failure_log else None
+        Client(engine, link, constraints, defaults, failure_log)
         state.gadserve = gateway = Gateway(
             engine.vllm_config,
             constraints,

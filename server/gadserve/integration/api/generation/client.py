@@ -15,6 +15,7 @@ from gadserve.answer import prefill
 from gadserve.answer.choices import Answering
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.constraints import Constraints
+from gadserve.answer.failure_log import FailureLog
 from gadserve.answer.tally import Tally
 from gadserve.errors import ApiError, LimitExceeded, Unavailable
 from gadserve.integration.api.context import Handover, Rendered, RouteRequest, current_handover
@@ -35,7 +36,12 @@ from gadserve.rollout.settings import Sampling, Settings
 
 class Client:
     def __init__(
-        self, engine: Any, link: Link, constraints: Constraints, defaults: Defaults
+        self,
+        engine: Any,
+        link: Link,
+        constraints: Constraints,
+        defaults: Defaults,
+        failure_log: FailureLog | None,
     ) -> None:
         self._engine, self._link, self._constraints, self._defaults = (
             engine,
@@ -43,7 +49,7 @@ class Client:
             constraints,
             defaults,
         )
-        self._active, self._draining = 0, False
+        self._failure_log, self._active, self._draining = failure_log, 0, False
         require("engine client", engine)
         around(engine, "generate", self._generate)
         around(engine, "shutdown", self._drain)
@@ -75,10 +81,18 @@ class Client:
             handover.result.accepted.set()
             stock = generate(prompt, params, request_id, **arguments)
             observer = Observer(
-                handover, params, request_id, self._constraints, self._engine.vllm_config
+                handover,
+                params,
+                self._tally(handover.request.parsed, request_id),
+                self._constraints,
+                self._engine.vllm_config,
             )
             return observer.watch(stock, first)
         return self._answer(handover, first, prompt, params, request_id, arguments)
+
+    def _tally(self, parsed: ParsedRequest, request_id: str) -> Tally:
+        asked = parsed.sources.messages.get("user") or [""]
+        return Tally(parsed.label, request_id, self._failure_log, asked[-1])
 
     async def _answer(
         self,
@@ -89,7 +103,7 @@ class Client:
         request_id: str,
         arguments: dict[str, Any],
     ) -> AsyncGenerator[Any]:
-        tally = Tally(handover.request.parsed.label, request_id)
+        tally = self._tally(handover.request.parsed, request_id)
         self._active += 1
         try:
             with tally.request(), self._link.engine(arguments.get("data_parallel_rank")) as rank:

@@ -10,6 +10,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 from gadserve.answer.changes import Changes
 from gadserve.answer.compiled import CompiledRequest
 from gadserve.answer.constraints import Constraints
+from gadserve.answer.findings import failures_of
 from gadserve.answer.tally import Tally
 from gadserve.answer.verification import verification
 from gadserve.checks.review import Outcome
@@ -23,7 +24,7 @@ class Observer:
         self,
         handover: Handover,
         params: SamplingParams,
-        request_id: str,
+        tally: Tally,
         constraints: Constraints,
         config: VllmConfig,
     ) -> None:
@@ -31,7 +32,7 @@ class Observer:
         own = None if handover.request.parsed.tools else handover.parsing.constraint
         self._given = own or params.structured_outputs
         self._in_pieces = params.output_kind == RequestOutputKind.DELTA
-        self._tally = Tally(handover.request.parsed.label, request_id)
+        self._tally = tally
 
     async def watch(self, stock: AsyncGenerator[Any], first: int) -> AsyncGenerator[Any]:
         texts: dict[int, str] = {}
@@ -63,6 +64,7 @@ class Observer:
         except ApiError as error:
             return verification(Outcome(), 1, Changes(), [], [f"Not checked: {error}"])
         self._tally.candidate(outcome, 1)
+        self._tally.fields(failures_of(compiled, outcome, text.encode(), ""), text.encode(), 1)
         self._tally.answer(Outcome(empty=outcome.empty), exact=False)
         # Nothing is dropped here, so what would have been is a violation.
         shipped = Outcome(failures=outcome.failures, reported=[*outcome.reported, *outcome.dropped])
