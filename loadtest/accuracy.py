@@ -15,13 +15,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from gadserve.commands.modes import MASKING
+from gadserve.commands.statistics import paired_gain
+
 from loadtest.harness import options
 from loadtest.harness.client import Client, Reply, connect
 from loadtest.harness.data import Json
-from loadtest.harness.stats import paired_interval, share
+from loadtest.harness.stats import share
 from loadtest.harness.trials import Trials, add_trial_options, count, mean, rate
 from loadtest.tasks import banking77, bfcl, finentity, gsm8k, humaneval, spider
-from loadtest.tasks.case import MASKING, Case, Level
+from loadtest.tasks.case import Case, Level
 
 TASKS: dict[str, Callable[[Path], list[Case]]] = {
     "gsm8k": gsm8k.cases,
@@ -101,8 +104,7 @@ def gain(records: list[Json], all_rows: list[Json], baseline: str) -> str | None
     if not shared:
         return None
     ours = [bool(record.get("correct")) for record in shared]
-    middle, low, high = paired_interval(ours, [base[record["id"]] for record in shared])
-    return f"{100 * middle:+.0f} [{100 * low:+.0f}, {100 * high:+.0f}]"
+    return str(paired_gain(ours, [base[record["id"]] for record in shared]))
 
 
 async def measure(args: argparse.Namespace, trials: Trials) -> None:

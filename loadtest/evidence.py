@@ -20,12 +20,14 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from gadserve.request.unchecked import without_checks
+
 from loadtest.harness import options
 from loadtest.harness.client import Client, Reply, connect
 from loadtest.harness.data import Json
 from loadtest.harness.trials import Trials, add_trial_options, count, mean, rate
 from loadtest.tasks import entailment, receipts, sroie, xquad
-from loadtest.tasks.case import Case, without_checks
+from loadtest.tasks.case import Case
 
 TASKS: dict[str, Callable[[Path], list[Case]]] = {
     "sroie": sroie.cases,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from gadserve.commands.statistics import cuts
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
@@ -45,11 +46,9 @@ def summary(values: list[Json]) -> Json:
     )
 
 
-def _risk_by_coverage(scores: Floats, right: Floats) -> tuple[Floats, Floats]:
-    kept = [scores >= threshold for threshold in np.unique(scores)]
-    return np.array([each.mean() for each in kept]), np.array(
-        [1 - right[each].mean() for each in kept]
-    )
+def _risk_by_coverage(values: list[Json], score: str) -> tuple[list[float], list[float]]:
+    found = list(cuts((value[score], value["right"]) for value in values))
+    return [cut.coverage.value for cut in found], [1 - cut.precision.value for cut in found]
 
 
 def plot(samples: dict[str, list[Json]], path: Path) -> None:
@@ -60,7 +59,7 @@ def plot(samples: dict[str, list[Json]], path: Path) -> None:
     last.plot([0, 1], [0, 1], color="0.8")
     for panel, (task, values) in zip(panels, samples.items(), strict=True):
         for name, title in SCORES.items():
-            curve = _risk_by_coverage(_column(values, name), _column(values, "right"))
+            curve = _risk_by_coverage(values, name)
             panel.plot(*curve, label=title, marker="." if name == "votes" else "")
         panel.set(title=task, xlabel="Share of values kept", ylabel="Share of those that is wrong")
         panel.set(xlim=(0.1, 1), ylim=(0, None))

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from gadserve.commands.modes import MASKING
 from pydantic import BaseModel
 
 from loadtest.grounding import retrying
@@ -29,7 +30,7 @@ from loadtest.harness.data import Json
 from loadtest.harness.stats import ratio
 from loadtest.harness.trials import Ask, Trials, add_trial_options, count, mean, rate
 from loadtest.tasks import receipts, xquad
-from loadtest.tasks.case import MASKING, Case, Level
+from loadtest.tasks.case import Case, Level
 
 TEMPERATURE = 0.7
 TASKS: dict[str, tuple[Callable[[Path], list[Case]], type[BaseModel]]] = {

@@ -5,6 +5,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from statistics import fmean
 
+from gadserve_client import Verification
+
 from loadtest.harness.client import NO_RESPONSE, Client, Reply, in_parallel
 from loadtest.harness.data import Json
 from loadtest.harness.options import positive
@@ -14,8 +16,6 @@ from loadtest.tasks.case import Case
 
 Ask = Callable[[Client, Case], Awaitable[Reply]]
 Summary = Callable[[str, list[Json], list[Json]], Json]  # Task, a row's records, the task's.
-
-_FLAGS = ("violations", "dropped", "overruled", "filled", "repairs")
 
 
 def add_trial_options(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def _facts(reply: Reply) -> Json:
         "failed": not reply.ok,
         "refused": reply.status == 422,
         "overruled": bool(reply.verification.get("overruled")),
-        "flagged": not reply.ok or any(map(reply.verification.get, _FLAGS)),
+        "flagged": not reply.ok or bool(Verification(**reply.verification).flags()),
         "repaired": bool(reply.verification.get("repairs")),
         "tokens": reply.model_tokens,
         "prompt_tokens": reply.usage.get("prompt_tokens"),

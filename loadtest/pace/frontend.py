@@ -88,7 +88,7 @@ class Frontend:
         """Put gadserve's API side in front of `generate`."""
         self.sandbox = RememberingSandbox(vocabulary, self.api)
         await self.sandbox.start()
-        Client(self, Link(self, vocabulary), Constraints(self.sandbox), defaults)
+        Client(self, Link(self, vocabulary), Constraints(self.sandbox), defaults, None)
 
     async def answer(self, request: Request, name: str, number: int | None) -> str | None:
         """Return the text, or None for a refusal."""

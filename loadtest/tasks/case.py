@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import jsonschema_rs
+from gadserve.request.unchecked import without_checks
 
 from loadtest.harness.client import Reply
 from loadtest.harness.data import Json
@@ -19,9 +20,6 @@ Verdict = dict[str, float]
 
 # Of a reply, its document and the path of a scalar in that.
 IsRight = Callable[[Reply, Any, tuple[Any, ...]], bool]
-
-# Makes gadserve behave as other servers do.
-MASKING: Json = {"alignment": {"mode": "mask"}, "retries": 0}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +50,6 @@ class Case:
         fields.pop("context", None)
         if level == "grammar" and "language" in fields:
             fields["structured_outputs"] = {"grammar": await _grammar(fields.pop("language"))}
-        for tool in fields.get("tools", ()) if level == "grammar" else ():
-            # Other servers return the call that the mask made of it, whatever was meant.
-            tool["function"]["parameters"]["x-check"] = {"enforce": "steer"}
         return fields
 
 
@@ -64,17 +59,6 @@ async def _grammar(language: Json) -> str:
 
     ebnf: str = (await resolve(LanguageSpec(**language), Config())).ebnf
     return ebnf
-
-
-def without_checks(value: Any, *names: str) -> Any:
-    """Take out the checks of these names, or all."""
-    if isinstance(value, list):
-        return [without_checks(item, *names) for item in value]
-    if not isinstance(value, dict):
-        return value
-    kept = {key: without_checks(item, *names) for key, item in value.items() if key != "x-check"}
-    others = {k: v for k, v in value.get("x-check", {}).items() if names and k not in names}
-    return kept | ({"x-check": others} if others else {})
 
 
 def closed_object(**properties: Json) -> Json:

@@ -8,13 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
-import numpy as np
 import pytest
 
 from loadtest.harness.client import Client, Reply
 from loadtest.harness.data import DATA, read
 from loadtest.harness.results import Store
-from loadtest.harness.stats import paired_interval
 from loadtest.harness.trials import Trials
 from loadtest.soak import __main__ as soak
 from loadtest.speed import cells
@@ -118,20 +116,6 @@ def test_a_citation_must_quote_the_passage_it_names(source: str, quote: str, tru
 
 def test_altering_a_receipt_leaves_its_items() -> None:
     assert receipts.alter("TEA 9.000\nTotal 9.000", 9000) == "TEA 9.000\nTotal 16.000"
-
-
-def test_paired_interval_covers_the_true_gain() -> None:
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(1_000):
-        draws = rng.random(40)
-        _, low, high = paired_interval(list(draws < 0.4), list((draws > 0.15) & (draws < 0.45)))
-        covered += low <= 0.1 <= high
-    assert 930 <= covered <= 990
-
-
-def test_paired_interval_is_not_a_point_when_rows_agree() -> None:
-    gain, low, high = paired_interval([True] * 20, [True] * 20)
-    assert low < gain == 0 < high
 
 
 async def test_a_run_resumes_after_a_torn_line(tmp_path: Path) -> None:
