@@ -31,6 +31,7 @@ HOOKS: dict[str, list[Hook]] = {
     # In each API process.
     "app": [
         _hook("wraps", "openapi", "show our fields"),
+        _hook("wraps", "add_exception_handler", "put a malformed request's faults in words"),
     ],
     "routes": [
         _hook(
