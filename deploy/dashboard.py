@@ -3,14 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, table, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.common import DataSourceRef, LegendDisplayMode, LegendPlacement
-from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, VariableRefresh
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardCursorSync,
+    DataTransformerConfig,
+    VariableRefresh,
+)
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 PATH = Path(__file__).parent / "grafana" / "dashboards" / "gadserve.json"
 SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 GRID_COLUMNS = 24
+WORST_FIELDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +26,23 @@ class Panel:
     query: str
     unit: str = "percentunit"
     legend: str = "{{schema}}"
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """A table of the series that counted most in the dashboard's time range."""
+
+    title: str
+    description: str
+    query: str
+
+
+def worst(metric: str, by: str) -> str:
+    series = f'gad_{metric}{{schema=~"$schema"}}'
+    # A field's series begins with its first failure, which increase() cannot see.
+    new = f"{series} unless {series} offset $__range"
+    counts = f"sum by ({by}) (({new}) or increase({series}[$__range]))"
+    return f"sort_desc(topk({WORST_FIELDS}, round({counts}) > 0))"
 
 
 def rate(metric: str, where: str = "", by: str = "schema") -> str:
@@ -44,7 +67,7 @@ def p95(histogram: str) -> str:
     return f"histogram_quantile(0.95, {rate(f'{histogram}_bucket', by='schema, le')}) >= 0"
 
 
-ROWS = {
+ROWS: dict[str, list[Panel | Ranking]] = {
     "Valid is not the same as right": [
         Panel(
             "Schema validity",
@@ -55,6 +78,23 @@ ROWS = {
             "Valid but wrong",
             "Valid first candidates that fail a check: what a grammar alone would have shipped.",
             ratio(rate("valid_but_wrong_total"), rate("schema_valid_total")),
+        ),
+    ],
+    "Which field": [
+        Ranking(
+            "Failing fields",
+            "Failed checks over all candidates. --gad-failure-log keeps examples.",
+            worst("field_failures_total", by="schema, field, check"),
+        ),
+        Ranking(
+            "Overruled fields",
+            "Values returned that are not what the model meant.",
+            worst("field_overruled_total", by="schema, field"),
+        ),
+        Ranking(
+            "Repaired fields",
+            "Values that failed a check and were replaced before the answer came back.",
+            worst("field_repairs_total", by="schema, field, check"),
         ),
     ],
     "Checks": [
@@ -160,11 +200,31 @@ def draw(panel: Panel, width: int) -> timeseries.Panel:
     return chart.min(0).max(1) if panel.unit == "percentunit" else chart.axis_soft_min(0)
 
 
+def tabulate(ranking: Ranking, width: int) -> table.Panel:
+    query = prometheus.Dataquery().ref_id("A").expr(ranking.query).instant()
+    columns = {
+        "excludeByName": {"Time": True},
+        "indexByName": {"schema": 0, "field": 1, "check": 2, "Value": 3},
+        "renameByName": {"schema": "schema or tool", "Value": "count"},
+    }
+    return (
+        table.Panel()
+        .title(ranking.title)
+        .description(ranking.description)
+        .datasource(SOURCE)
+        .with_target(query.format(PromQueryFormat.TABLE))
+        .with_transformation(DataTransformerConfig(id_val="organize", options=columns))
+        .no_value("None")
+        .span(width)
+        .height(8)
+    )
+
+
 def render() -> str:
     schema = (
         dashboard.QueryVariable("schema")
         .datasource(SOURCE)
-        .query("label_values(gad_requests_total, schema)")
+        .query('label_values({__name__=~"gad_requests_total|gad_field_.*_total"}, schema)')
         .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
         .multi(True)
         .include_all(True)
@@ -182,7 +242,10 @@ def render() -> str:
     for title, panels in ROWS.items():
         board.with_row(dashboard.Row(title))
         for panel in panels:
-            board.with_panel(draw(panel, GRID_COLUMNS // len(panels)))
+            width = GRID_COLUMNS // len(panels)
+            board.with_panel(
+                draw(panel, width) if isinstance(panel, Panel) else tabulate(panel, width)
+            )
     built = board.build()
     for number, item in enumerate(built.panels or [], start=1):
         item.id_val = number
