@@ -26,13 +26,12 @@ export const EXAMPLES = {
   "Helpdesk": example(
     "Under masking a citation is any string, so the model may reword or invent it. With the checks in and quote, the id exists and the words stand in that passage.",
     {
-      prompt: Object.entries(PASSAGES).map(([id, text]) => `[${id}] ${text}\n`).join("")
-        + "\nHow long do refunds take? Reply in JSON with the source, a quote from it and a short answer.",
+      prompt: Object.entries(PASSAGES).map(([id, text]) => `${id}: ${text}\n`).join("")
+        + "\nHow long do refunds take? Reply in JSON with the source and a quote from it.",
       context: {passages: PASSAGES},
       constraint: object({
         source: checked("string", {in: "passages"}),
         quote: checked("string", {quote: {of: "passages", by: "source"}}),
-        answer: {type: "string"},
       }),
     }),
   "Receipt": example(

@@ -109,7 +109,7 @@ function skew(masked, aligned) {
   const percent = shares => `${Math.round(100 * shares[option])}%`;
   return excess(option) < 0.05
     ? "The two sides give about the same odds."
-    : `Masking gives "${option}" ${percent(theirs)}. The model itself gives it ${percent(ours)}.`;
+    : `Masking gives "${option}" ${percent(theirs)}. The model itself gives it ${percent(ours)}. Each answer is one draw at those odds.`;
 }
 
 function changedValues(masked, aligned, request) {

@@ -1,14 +1,14 @@
 """Say in words what is wrong with a constrained request that vLLM's own classes refuse."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import Response
-from vllm.entrypoints.serve.exception_handling.handlers.validation import clean_loc_for_param
 
 from gadserve.errors import reason_of
 from gadserve.integration.api.reading.bodies import OUR_FIELDS
@@ -22,8 +22,11 @@ _CONSTRAINED = (
     "text",
     "output_config",
 )
-_MOST_REASONS, _LONGEST_REASON = 3, 300
+_TYPES = ("str", "int", "float", "bool")
+_LONGEST_REASON = 300
 
+Step = str | int
+Error = Mapping[str, Any]
 Handler = Callable[[Request, Exception], Awaitable[Response]]
 
 
@@ -42,16 +45,28 @@ async def _reword(handler: Handler, request: Request, fault: Exception) -> Respo
     if not (isinstance(fault.body, dict) and any(map(fault.body.get, _CONSTRAINED))):
         return response
     body = json.loads(bytes(response.body))
-    body["error"]["message"] = " ".join(_reasons(fault)[:_MOST_REASONS])
+    body["error"]["message"] = _message(_likeliest(fault.errors()))
     return Response(json.dumps(body), response.status_code, media_type="application/json")
 
 
-def _reasons(fault: RequestValidationError) -> list[str]:
-    """A union fails once for each of its branches. The deepest place is the likeliest meant."""
-    by_place: dict[str, str] = {}
-    for error in sorted(fault.errors(), key=lambda error: -len(error["loc"])):
-        steps = clean_loc_for_param(error["loc"]).split(".")[1:]
-        place = ".".join(step for step in steps if not step[:1].isupper())  # A branch's class.
-        if not any(deeper.startswith(f"{place}.") for deeper in by_place):
-            by_place.setdefault(place, reason_of(error)[:_LONGEST_REASON])
-    return [f"{place}: {reason}." if place else f"{reason}." for place, reason in by_place.items()]
+def _likeliest(errors: Sequence[Error]) -> Error:
+    """A union fails once for each of its branches. The one meant has the right tag."""
+    by_branch: dict[tuple[Step, ...], list[Error]] = defaultdict(list)
+    for error in errors:
+        by_branch[tuple(filter(_is_branch, error["loc"]))].append(error)
+
+    def distance(own: list[Error]) -> tuple[bool, int]:
+        return any(error["type"] == "literal_error" for error in own), len(own)
+
+    return min(by_branch.values(), key=distance)[0]
+
+
+def _is_branch(step: Step) -> bool:
+    """Pydantic names a branch for its class or type."""
+    return isinstance(step, str) and (step[:1].isupper() or "[" in step or step in _TYPES)
+
+
+def _message(error: Error) -> str:
+    place = ".".join(str(step) for step in error["loc"][1:] if not _is_branch(step))
+    reason = reason_of(error)[:_LONGEST_REASON]
+    return f"{place[:_LONGEST_REASON]}: {reason}." if place else f"{reason}."
