@@ -14,13 +14,14 @@ import httpx
 import pytest
 
 from deploy.dashboard import PATH
-from tests.deploy.test_deploy import program
+from tests.support.asking import ESSAY
+from tests.support.programs import program
+from tests.support.toy import closed
 
 PANELS = json.loads(PATH.read_text())["panels"]
 QUERIES = {panel["title"]: panel["targets"][0]["expr"] for panel in PANELS if "targets" in panel}
 CHECKED, SHORT = "dashboard_checked", "dashboard_short"
 PROMPT = 'Repeat this exactly: {"fruit": ["apple", "pear"]}'
-ESSAY = "Write a long essay on the history of Rome, in full sentences."
 
 
 def request(name: str, field: str, schema: dict[str, Any], **body: Any) -> dict[str, Any]:
@@ -59,13 +60,42 @@ TRAFFIC = {
 # rate() cannot see a series' first increase, so these come first. They also fill the cache.
 WARM_UP = ("failed", "dropped", "empty", "exact")
 
+SMALL = {"type": "integer", "minimum": 0, "maximum": 100}
+PAY = {"name": "dashboard_pay", "parameters": closed(dollars=SMALL)}
+TOO_MUCH = 'Repeat this exactly: {"dollars": 250}'
+LOOSE = {"type": "string", "x-check": {"quote": {"of": "text"}}}
+# These come after the others. Only the first has a field that has failed before.
+FIELD_TRAFFIC = [
+    TRAFFIC["dropped"],
+    *[request(SHORT, "dollars", SMALL, prompt=TOO_MUCH)] * 2,
+    request(
+        SHORT,
+        "quote",
+        LOOSE,
+        prompt='Repeat this exactly: {"quote": "Refunds take 5 working days"}',
+        context={"text": "Refunds take five working days."},
+    ),
+    {
+        "prompt": "Pay 250 dollars.",
+        "temperature": 0,
+        "tools": [{"type": "function", "function": PAY}],
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+    },
+]
+RANKED = {
+    "Failing fields": {f"in,/fruit/*,{CHECKED}": 1, "schema,/dollars,dashboard_pay": 1},
+    "Overruled fields": {f"/dollars,{SHORT}": 2},
+    "Repaired fields": {f"quote,/quote,{SHORT}": 1},
+}
+
 
 @dataclass(frozen=True)
 class Prometheus:
     url: str
 
     def query(self, expr: str, at: float | None = None) -> dict[str, float]:
-        """Return each series' value under the value of its one label."""
+        """Return each series' value under the values of its labels."""
         params = {"query": expr} | ({"time": f"{at:.3f}"} if at else {})
         reply = httpx.get(f"{self.url}/api/v1/query", params=params).raise_for_status()
         found = reply.json()["data"]["result"]
@@ -117,6 +147,11 @@ class Run:
         return {label: count / self.seconds for label, count in counts.items()}
 
 
+def between(start: float, end: float) -> str:
+    """A window that ends on two scrapes leaves rate() nothing to extrapolate."""
+    return f"{round((end - start) * 1000) + 1}ms"
+
+
 @pytest.fixture(scope="module")
 def run(server: Any, tmp_path_factory: pytest.TempPathFactory) -> Run:
     binary = program("prometheus")
@@ -126,8 +161,7 @@ def run(server: Any, tmp_path_factory: pytest.TempPathFactory) -> Run:
         start = prometheus.next_scrape()
         replies = {name: server.chat(**body).json() for name, body in TRAFFIC.items()}
         end = prometheus.next_scrape()
-        # A window that ends on two scrapes leaves rate() nothing to extrapolate.
-        window = f"{round((end - start) * 1000) + 1}ms"
+        window = between(start, end)
         active = f"sum by (schema) (rate(gad_requests_total[{window}])) > 0"
         labels = prometheus.query(active, end).keys()
         [choice] = labels - {CHECKED, SHORT}
@@ -136,7 +170,14 @@ def run(server: Any, tmp_path_factory: pytest.TempPathFactory) -> Run:
                 expr.replace("$__rate_interval", window).replace("$schema", "|".join(labels)), end
             )
             for title, expr in QUERIES.items()
+            if title not in RANKED
         }
+        for body in FIELD_TRAFFIC:
+            server.chat(**body)
+        last = prometheus.next_scrape()
+        for title in RANKED:
+            expr = QUERIES[title].replace("$__range", between(end, last))
+            shown[title] = prometheus.query(expr.replace("$schema", ".*"), last)
     return Run(replies, end - start, choice, shown)
 
 
@@ -172,7 +213,7 @@ ENGINE = ("Model tokens", "Engine queue")
 
 
 def test_every_panel_is_checked_and_the_headline_comes_first() -> None:
-    assert QUERIES.keys() == {*IMPLIED, *OF_THE_CHOICE, *DURATIONS, *ENGINE}
+    assert QUERIES.keys() == {*IMPLIED, *RANKED, *OF_THE_CHOICE, *DURATIONS, *ENGINE}
     assert list(QUERIES)[:2] == ["Schema validity", "Valid but wrong"]
 
 
@@ -189,6 +230,11 @@ def test_a_panel_shows_what_the_traffic_implies(run: Run, title: str) -> None:
     shown = run.shown[title]
     implied = dict.fromkeys(shown, 0.0) | IMPLIED[title](run)
     assert shown == pytest.approx(implied, rel=0.01)
+
+
+@pytest.mark.parametrize("title", RANKED)
+def test_a_table_counts_each_field_from_its_first_failure(run: Run, title: str) -> None:
+    assert run.shown[title] == RANKED[title]
 
 
 @pytest.mark.parametrize("title", OF_THE_CHOICE)

@@ -16,17 +16,9 @@ from packaging.specifiers import SpecifierSet
 
 from deploy import dashboard
 from tests.support.paths import ROOT
+from tests.support.programs import program
 
 DEPLOY = ROOT / "deploy"
-
-
-def program(name: str) -> str:
-    """Return the program's path. Without it the test is skipped, or fails in CI."""
-    if path := shutil.which(name):
-        return path
-    if os.environ.get("CI"):
-        pytest.fail(f"{name} is not on PATH")
-    pytest.skip(f"{name} is not on PATH")
 
 
 def run(*command: str, **env: str) -> str:

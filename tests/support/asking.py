@@ -13,6 +13,7 @@ TEAM = "zx-417"  # No model would write this unless `context` reached the server
 MASK = {"alignment": {"mode": "mask"}, "temperature": 0}  # Quick, and the same on every run.
 TEAMS = {"context": {"teams": [TEAM]}, **MASK}
 TICKET = closed(team={"type": "string", "x-check": {"in": "teams", "enforce": "steer"}})
+ESSAY = "Write a long essay on the history of Rome, in full sentences."
 NEVER = {"const": 1, "x-check": {"rule": "false"}}
 
 

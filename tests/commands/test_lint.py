@@ -1,11 +1,8 @@
-"""`gad lint` and `gad compare`, as a user runs them."""
+"""`gad lint`, as a user runs it."""
 
 import json
-import subprocess
-import sys
 
 import pytest
-from gadserve.commands.compare import picture
 from gadserve.commands.lint import lint
 from gadserve.commands.saved import read_saved
 
@@ -180,17 +177,3 @@ def test_lint_names_each_faulty_line_of_a_batch(run_lint):
     assert (status, out.count("#/required")) == (1, 1)
     assert "fault: 3:g: The schema at #/properties/n has 'x_check'" in out
     assert "fault: 4: The schema at # is a wrapper" in out
-
-
-def test_the_picture_says_where_masking_went_wrong():
-    drawn = picture({"card_a": 0.5, "card_b": 0.4, "cash": 0.1}, {"card_a": 0.2, "cash": 0.8})
-    assert "Total variation: 0.70" in drawn
-    assert 'They part at "car": masking goes that way 90% of the time' in drawn
-    assert "\x1b" not in picture({"\x1b[2J": 1}, {"a": 1})
-
-
-def test_compare_shows_both_sides(server):
-    command = [sys.executable, "-m", "gadserve.cli", "compare", ROOT / "examples/intent.json"]
-    command += ["--url", server.url, "--api-key", server.api_key]
-    out = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert all(word in out for word in ("masking", "aligned", "transfer_failed", "They part at"))
