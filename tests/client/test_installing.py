@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 
-from tests.support.programs import program
 from tests.support.paths import ROOT
+from tests.support.programs import program
 
 USE = """
 from typing import Annotated

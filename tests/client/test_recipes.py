@@ -33,7 +33,7 @@ def test_the_invoice_that_does_not_add_up_goes_to_review(run):
 def test_the_helpdesk_streams_its_answer_and_shows_the_source(run, capsys):
     run(HELPDESK)
     streamed, _, cited = capsys.readouterr().out.partition("\nSee ")
-    assert cited == "{source}: {quote}\n".format(**json.loads(streamed))
+    assert cited == "{source}: {sentence}\n".format(**json.loads(streamed))
     assert "five working days" in cited
 
 

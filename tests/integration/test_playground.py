@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import pytest
@@ -15,6 +14,7 @@ from tests.support.asking import ESSAY
 from tests.support.programs import program
 from tests.support.relay import Relay
 from tests.support.toy import closed
+from tests.support.waiting import wait_until
 
 SIDES = ("#mask", "#auto")
 PATIENCE = 600_000
@@ -94,8 +94,8 @@ def test_helpdesk_shows_a_real_citation_beside_a_false_one(page):
     example(page, "Helpdesk")
     passages = json.loads(page.input_value("#context"))["passages"]
     masked, ours = (answer(page, side) for side in SIDES)
-    assert masked["quote"] not in passages.get(masked["source"], "")
-    assert page.inner_text("#auto mark") == ours["quote"] in passages[ours["source"]]
+    assert masked["sentence"] not in passages.get(masked["source"], "")
+    assert page.inner_text("#auto mark") == ours["sentence"] in passages[ours["source"]]
 
 
 def test_receipt_reports_the_total(page):
@@ -128,7 +128,8 @@ def test_a_long_integer_goes_out_and_comes_back_as_typed(page):
 
 
 def test_booleans_get_bars_and_options_keep_their_order(page):
-    type_in(page, "Rate it.", closed(ok={"type": "boolean"}, stars={"enum": ["x", "5", "1"]}))
+    prompt = 'Repeat this exactly: {"ok": true, "stars": "5"}'
+    type_in(page, prompt, closed(ok={"type": "boolean"}, stars={"enum": ["x", "5", "1"]}))
     compare(page)
     assert list(bars(page, "#auto", "Probabilities of /ok")) == ["true", "false"]
     assert list(bars(page, "#auto", "Probabilities of /stars")) == ["x", "5", "1"]
@@ -188,16 +189,11 @@ def test_cancelling_stops_the_server_s_work(page, server):
     wait_until(lambda: server.metric("gad_requests_total", **cancelled) == before + 2)
 
 
-def wait_until(holds):
-    deadline = time.monotonic() + 120
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize(("language", "runner"), [("curl", "bash"), ("Python", sys.executable)], ids=["curl", "python"])
+@pytest.mark.parametrize(
+    ("language", "runner"), [("curl", "bash"), ("Python", sys.executable)], ids=["curl", "python"]
+)
 def test_a_copied_request_runs(page, server, language, runner):
-    text = "it's $HOME `id` \\ \"\"\"\nJSON\né"
+    text = 'it\'s $HOME `id` \\ """\nJSON\né'
     type_in(page, text, [text])
     press(page, f"Copy as {language}")
     env = os.environ | {"VLLM_API_KEY": server.api_key}
@@ -245,5 +241,5 @@ def test_a_phone_s_screen_holds_the_page_and_the_focus_stays(page):
     expect(page.locator("#difference")).not_to_be_empty(timeout=PATIENCE)
     expect(page.locator("#run")).to_be_focused()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    boxes = [page.locator(name).bounding_box() for name in ("#temperature", "#tokens")]
-    assert boxes[0]["y"] == boxes[1]["y"]
+    tops = page.locator("#temperature, #tokens").evaluate_all("all => all.map(e => e.offsetTop)")
+    assert tops[0] == tops[1]

@@ -26,12 +26,12 @@ export const EXAMPLES = {
   "Helpdesk": example(
     "Under masking a citation is any string, so the model may reword or invent it. With the checks in and quote, the id exists and the words stand in that passage.",
     {
-      prompt: Object.entries(PASSAGES).map(([id, text]) => `${id}: ${text}\n`).join("")
-        + "\nHow long do refunds take? Reply in JSON with the source and a quote from it.",
+      prompt: Object.entries(PASSAGES).map(([id, text]) => `[${id}] ${text}\n`).join("")
+        + "\nHow long do refunds take? Reply in JSON with the source and the sentence that says so.",
       context: {passages: PASSAGES},
       constraint: object({
         source: checked("string", {in: "passages"}),
-        quote: checked("string", {quote: {of: "passages", by: "source"}}),
+        sentence: checked("string", {quote: {of: "passages", by: "source"}}),
       }),
     }),
   "Receipt": example(

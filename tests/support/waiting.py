@@ -1,0 +1,14 @@
+"""Wait for another thread or process."""
+
+import time
+
+_PATIENCE = 120
+
+
+def wait_until(holds):
+    """Return what `holds` returns, once that is true."""
+    deadline = time.monotonic() + _PATIENCE
+    while not (result := holds()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
