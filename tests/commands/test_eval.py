@@ -132,6 +132,13 @@ def test_the_page_stands_alone_and_keeps_text_as_text(evaluate, tmp_path):
     assert "\x1b" not in report
 
 
+def test_labels_in_another_spelling_are_pointed_out(evaluate):
+    report = evaluate(
+        lambda *_: answered({"n": 1, "day": "2026-04-22"}), [{"n": 1, "day": "4/22/2026"}]
+    )
+    assert "RECOMMENDATION First check the labels of /day:" in report
+
+
 def test_a_file_without_labels_says_so(tmp_path):
     assert "Line 1: It needs an expected value" in gad("eval", write(tmp_path / "in", [line("a")]))
 

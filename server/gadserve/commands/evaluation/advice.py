@@ -21,9 +21,24 @@ def best_mode(results: Results) -> str:
 
 def recommendation(results: Results) -> list[str]:
     if not results.challengers:
-        return ["This server does not align, so there is nothing to compare. Try `gad serve`."]
+        unaligned = "This server does not align, so there is nothing to compare. Try `gad serve`."
+        return [*_of_labels(results), unaligned]
     mode = best_mode(results)
-    return [_verdict(results, mode), *_of_fields(results, mode)]
+    return [*_of_labels(results), _verdict(results, mode), *_of_fields(results, mode)]
+
+
+def _of_labels(results: Results) -> list[str]:
+    """A field that no mode ever gets right is more often a fault of its labels."""
+    never_right = [
+        pointer(field) or "/"
+        for field in results.fields
+        if not any(results.field_share(mode, field).part for mode in results.trials)
+    ]
+    advice = (
+        f"First check the labels of {', '.join(never_right[:_MOST_FIELDS])}: no answer matched "
+        "one. Keys, dates and letter case must be written as the answers have them."
+    )
+    return [advice] if never_right else []
 
 
 def _verdict(results: Results, mode: str) -> str:

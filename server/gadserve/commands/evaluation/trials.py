@@ -83,7 +83,9 @@ def judge(example: Example, mode: str, reply: Reply, any_order: bool) -> Trial:
     if error := reply.error():
         refusal = refusal_of(reply.json())
         tokens = refusal.alignment.tokens if refusal and refusal.alignment else 0
-        return Trial(example, error["message"], refusal is not None, tokens=tokens)
+        reasons = (f"{v.path or '/'}: {v.message}" for v in refusal.violations) if refusal else ()
+        reason = next(iter(reasons), error["message"])
+        return Trial(example, reason, refusal is not None, tokens=tokens)
     body = answers.parse(reply.content)
     choice, usage = answers.choices_of(body)[0], body.get("usage") or {}
     trial = Trial(example, was_aligned="alignment" in choice)

@@ -11,8 +11,8 @@ function example(point, {prompt, constraint, context, describe = false, temperat
 }
 
 const PASSAGES = {
-  "kb-3": "Orders ship within two days. Tracking links are sent by email.",
-  "kb-7": "Refunds take five working days. They go back to the card you paid with.",
+  "kb-3": "Orders ship within two days.",
+  "kb-7": "Refunds take five working days.",
 };
 
 export const EXAMPLES = {
