@@ -19,7 +19,7 @@ from gadserve.languages import Language, LanguageSpec, resolve
 
 from loadtest.harness.data import DATA, read
 
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENIZER = "ibm-granite/granite-4.0-350m"  # Like most, it has tokens such as `(name`.
 TIMED_DATABASE = "car_1"
 
 

@@ -22,7 +22,7 @@ class Processes:
 
     def __init__(self) -> None:
         self.clock = Clock()
-        self.compilers = Compilers(self.clock, lambda program, _: program)
+        self.compilers = Compilers(self.clock, lambda program, *_: program)
 
     def open(self, vocabulary: Vocabulary, processes: int) -> list[Channel]:
         return [_Process(self, vocabulary) for _ in range(Helpers.THREADS)]

@@ -61,11 +61,11 @@ class Matcher:
 class Masker:
     """One compiled constraint, shared by all its rollouts."""
 
-    def __init__(self, encoded: bytes, vocabulary: Vocabulary) -> None:
+    def __init__(self, encoded: bytes, vocabulary: Vocabulary, in_parallel: bool = False) -> None:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
-        self._ebnf = program.ebnf
+        self._ebnf, self._compiles_in_parallel = program.ebnf, in_parallel
         self._markup, self._special_prose = (
             Markup(vocabulary, program.special),
             program.special_prose,
@@ -76,15 +76,15 @@ class Masker:
         self._forget()
 
     @classmethod
-    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary) -> Masker:
-        masker = cls(encoded, vocabulary)
+    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary, in_parallel: bool) -> Masker:
+        masker = cls(encoded, vocabulary, in_parallel)
         assert masker.compiled
         return masker
 
     @cached_property
     def compiled(self) -> xgr.CompiledGrammar:
         """Most schemas never need it: the tracker makes their masks."""
-        compiled = self.vocabulary.compile(self._ebnf)
+        compiled = self.vocabulary.compile(self._ebnf, self._compiles_in_parallel)
         self._fixed_bytes += compiled.memory_size_bytes
         return compiled
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -17,6 +18,7 @@ Bools = NDArray[np.bool_]
 Ints = NDArray[np.integer]
 _LONGEST_SPELLING = 24
 _RULE_CACHE_BYTES = 16 << 20
+_MOST_THREADS = 8  # As many as vLLM compiles with.
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -31,9 +33,9 @@ def count_characters(raw: bytes) -> int:
 class Vocabulary:
     def __init__(self, info: xgr.TokenizerInfo, special: Iterable[int] = ()) -> None:
         self.info = info
-        self._compiler = xgr.GrammarCompiler(
-            info, max_threads=1, cache_limit_bytes=_RULE_CACHE_BYTES
-        )
+        compiler = partial(xgr.GrammarCompiler, info, cache_limit_bytes=_RULE_CACHE_BYTES)
+        self._compiler = compiler(max_threads=1)
+        self._parallel_compiler = compiler(max_threads=min(len(os.sched_getaffinity(0)), _MOST_THREADS))
         self.tokens: list[bytes] = info.decoded_vocab
         self.size: int = info.vocab_size
         self.stops = frozenset(info.stop_token_ids)
@@ -57,8 +59,8 @@ class Vocabulary:
         """Return one line, for another process."""
         return msgspec.json.encode((self.info.serialize_json(), self.special)) + b"\n"
 
-    def compile(self, ebnf: str) -> xgr.CompiledGrammar:
-        return self._compiler.compile_grammar(ebnf)
+    def compile(self, ebnf: str, in_parallel: bool = False) -> xgr.CompiledGrammar:
+        return (self._parallel_compiler if in_parallel else self._compiler).compile_grammar(ebnf)
 
     def warm(self) -> None:
         """Build the tables now, so that no request waits for them."""

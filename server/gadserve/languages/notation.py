@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from importlib.resources import files
 from itertools import groupby
 
-Rules = dict[str, str]
+from gadserve.languages.shortcuts import SYMBOL, Rules, with_shortcuts
 
-_SYMBOL = r'"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|[a-z][a-z0-9-]*'
-_SPACED = re.compile(rf"(?:(__?) )?({_SYMBOL})")
+_SPACED = re.compile(rf"(?:(__?) )?({SYMBOL})")
 _RULE = re.compile(r"^([a-z][a-z0-9-]*) ::= (.*(?:\n +.*)*)", re.MULTILINE)
 _SCOPES = ("known-", "inner-")
 
@@ -32,12 +31,12 @@ def write(rules: Rules) -> str:
     """Return the EBNF of what `root` reaches, with the scoped copies that it asks for."""
     scoped = {scope: _differing(rules, scope) for scope in _SCOPES}
     written: Rules = {}
-    wanted = ["root"]
+    wanted = ["before-tab", "root"]
     while wanted:
         if (name := wanted.pop()) not in written:
             written[name] = rules.get(name) or _copy(name, rules, scoped)
             wanted += _references(written[name])
-    return "".join(f"{name} ::= {body}\n" for name, body in written.items())
+    return "".join(f"{name} ::= {body}\n" for name, body in with_shortcuts(written).items())
 
 
 def one_of(words: Iterable[str]) -> str:
@@ -83,7 +82,7 @@ def _without_helpers(body: str, rules: Rules) -> str:
         rules[f"maybe-{found[1]}"] = f'"" | {found[1]}'
         return f"maybe-{found[1]}"
 
-    return re.sub(rf"({_SYMBOL})(\??)", share, body)
+    return re.sub(rf"({SYMBOL})(\??)", share, body)
 
 
 def _any_word_but(reserved: list[str], any_case: bool) -> str:
@@ -106,7 +105,7 @@ def _class(characters: set[str]) -> str:
 
 
 def _references(body: str) -> list[str]:
-    return [symbol for symbol in re.findall(_SYMBOL, body) if symbol[0].isalpha()]
+    return [symbol for symbol in re.findall(SYMBOL, body) if symbol[0].isalpha()]
 
 
 def _differing(rules: Rules, scope: str) -> set[str]:
@@ -125,4 +124,4 @@ def _copy(name: str, rules: Rules, scoped: dict[str, set[str]]) -> str:
         differs = found[0] in scoped[scope] and not found[0].startswith(scope)
         return scope + found[0] if differs else found[0]
 
-    return re.sub(_SYMBOL, rename, rules[name.removeprefix(scope)])
+    return re.sub(SYMBOL, rename, rules[name.removeprefix(scope)])

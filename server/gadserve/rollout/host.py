@@ -184,8 +184,9 @@ class Host:
 
     def _load(self, program: bytes, loading: Loading) -> Future[Masker]:
         if loading != Loading.ON_DEMAND:
-            loader = self._slow_loader if loading == Loading.YIELDING else self._loader
-            return loader.submit(Masker.precompiled, program, self._vocabulary)
+            is_slow = loading == Loading.YIELDING  # Its threads take only what cores have to spare.
+            loader = self._slow_loader if is_slow else self._loader
+            return loader.submit(Masker.precompiled, program, self._vocabulary, is_slow)
         loaded = Future[Masker]()
         try:
             loaded.set_result(Masker(program, self._vocabulary))
