@@ -1,5 +1,6 @@
 """Our hosts, each as if in a process with a core of its own. Orders and replies are encoded."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ class Processes:
         self.compilers = Compilers(self.clock, lambda program, *_: program)
 
     def open(self, vocabulary: Vocabulary, processes: int) -> list[Channel]:
+        # Hosts would compile a grammar side by side, so here one does it for all.
+        vocabulary.compile = cache(vocabulary.compile)  # type: ignore[method-assign]
         return [_Process(self, vocabulary) for _ in range(Helpers.THREADS)]
 
 

@@ -59,13 +59,13 @@ class Matcher:
 
 
 class Masker:
-    """One compiled constraint, shared by all its rollouts."""
+    """One compiled constraint, shared by all its rollouts. A slow one is slow to compile."""
 
-    def __init__(self, encoded: bytes, vocabulary: Vocabulary, in_parallel: bool = False) -> None:
+    def __init__(self, encoded: bytes, vocabulary: Vocabulary, is_slow: bool = False) -> None:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
-        self._ebnf, self._compiles_in_parallel = program.ebnf, in_parallel
+        self._ebnf, self._is_slow = program.ebnf, is_slow
         self._markup, self._special_prose = (
             Markup(vocabulary, program.special),
             program.special_prose,
@@ -76,15 +76,15 @@ class Masker:
         self._forget()
 
     @classmethod
-    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary, in_parallel: bool) -> Masker:
-        masker = cls(encoded, vocabulary, in_parallel)
+    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary, is_slow: bool) -> Masker:
+        masker = cls(encoded, vocabulary, is_slow)
         assert masker.compiled
         return masker
 
     @cached_property
     def compiled(self) -> xgr.CompiledGrammar:
         """Most schemas never need it: the tracker makes their masks."""
-        compiled = self.vocabulary.compile(self._ebnf, self._compiles_in_parallel)
+        compiled = self.vocabulary.compile(self._ebnf, in_parallel=self._is_slow)
         self._fixed_bytes += compiled.memory_size_bytes
         return compiled
 
@@ -133,6 +133,10 @@ class Masker:
             mask = loose()
         self._masks[state] = mask
         return mask
+
+    def is_costly(self, state: State | None) -> bool:
+        """Whether this position's mask may take XGrammar milliseconds."""
+        return self._is_slow and not self._loose and state not in self._masks
 
     def is_one_text(self, mask: Mask) -> bool:
         """Whether the allowed tokens all write the same, but for its white space and its length."""

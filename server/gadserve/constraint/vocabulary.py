@@ -35,7 +35,9 @@ class Vocabulary:
         self.info = info
         compiler = partial(xgr.GrammarCompiler, info, cache_limit_bytes=_RULE_CACHE_BYTES)
         self._compiler = compiler(max_threads=1)
-        self._parallel_compiler = compiler(max_threads=min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+        self._parallel_compiler = compiler(
+            max_threads=min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+        )
         self.tokens: list[bytes] = info.decoded_vocab
         self.size: int = info.vocab_size
         self.stops = frozenset(info.stop_token_ids)

@@ -60,6 +60,9 @@ class Drafter:
 
     def __init__(self, walk: Walk, guesser: Guesser) -> None:
         self._walk, self._guesser = walk, guesser
+        self._is_ahead = (
+            False  # Steps overlap, so they are too short to wait for a mask on a guess.
+        )
 
     def draft(
         self, cursor: Cursor | None, before: list[int], least: float, place: Place | None = None
@@ -104,6 +107,7 @@ class Drafter:
         """`draft` follows the tokens taken."""
         if draft.sequels is not None and draft.sequels.least == least:
             return draft.sequels
+        self._is_ahead = True
         sequels, shared, cursor = Sequels(least), draft.shared, self._walk.cursor
         # Sequels for this request alone cost the host as much whether they are used or not.
         unlikely = _UNLIKELY_END if draft.shared and self._walk.chart.is_worn else least
@@ -119,6 +123,9 @@ class Drafter:
                 goes_on, after = self._after(cursor, place, token)
                 if not goes_on:
                     ending += chance
+                    continue
+                if self._is_too_costly(after):
+                    shared = False  # Its mask may be known by the next time.
                     continue
                 sequel = self.draft(after, [*draft.tokens[:offset], token], least)
                 sequels.drafts[offset, token], shared = sequel, shared and sequel.shared
@@ -148,11 +155,14 @@ class Drafter:
             if not guesses or (chance := chance * guesses[0].chance) < least:
                 return draft
             goes_on, cursor = self._after(cursor, place, guesses[0].token)
-            if not goes_on or len(draft.tokens) == LONGEST_DRAFT:
+            if not goes_on or len(draft.tokens) == LONGEST_DRAFT or self._is_too_costly(cursor):
                 return draft
             draft.tokens.append(guesses[0].token)
             draft.chances.append(chance)
             draft.places.append(self._walk.place(cursor, before + draft.tokens))
+
+    def _is_too_costly(self, cursor: Cursor | None) -> bool:
+        return self._is_ahead and self._walk.masker.is_costly(cursor.state if cursor else None)
 
     def _after(self, cursor: Cursor | None, place: Place, token: int) -> tuple[bool, Cursor | None]:
         """Return whether the text goes on after a token, and from where."""

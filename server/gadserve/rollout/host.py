@@ -100,7 +100,7 @@ class Host:
         if loaded is None and grammar in supplies:
             (program,) = supplies[grammar]
             loaded = _Loaded(self._load(program, request.loading), len(program))
-            self._grammars.put(grammar, loaded)
+            self._grammars.put(grammar, loaded, is_costly=request.loading == Loading.YIELDING)
         if loaded is None or matchers is None:
             self._ended[key] = End.MISSING
         else:
