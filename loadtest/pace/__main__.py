@@ -16,6 +16,7 @@ import gc
 import json
 import os
 import sys
+from contextlib import nullcontext
 
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
 
@@ -26,7 +27,7 @@ from gadserve.request.options import Defaults
 from loadtest.harness import options
 from loadtest.harness.data import Json
 from loadtest.harness.results import table
-from loadtest.pace import recording
+from loadtest.pace import recording, slow_masks
 from loadtest.pace.cell import Cases, Cell, Figures
 from loadtest.pace.engine import SimulatedCore
 from loadtest.pace.frontend import Frontend, Inline
@@ -77,15 +78,20 @@ async def measure(args: argparse.Namespace) -> list[Json]:
     await ours.frontend.install(load_vocabulary(ours.core.vllm_config), Defaults())
     for name in args.loads:
         for clients in (each for each in args.clients if each > 1 or name != "bystander"):
-            theirs, figures = await stock.measure(name, clients), await ours.measure(name, clients)
-            with ours.core.account.counting():
-                limit = await ours.measure(name, clients, price=0)
-            rows.append(_row(name, clients, theirs, figures, limit))
+            with slow_masks.remembered() if name == "sql" else nullcontext():
+                rows.append(await _compare(stock, ours, name, clients))
             if args.json:
                 print(json.dumps(rows[-1]), flush=True)
     assert ours.frontend.sandbox
     await ours.frontend.sandbox.close()
     return rows
+
+
+async def _compare(stock: Server, ours: Server, name: str, clients: int) -> Json:
+    theirs, figures = await stock.measure(name, clients), await ours.measure(name, clients)
+    with ours.core.account.counting():
+        limit = await ours.measure(name, clients, price=0)
+    return _row(name, clients, theirs, figures, limit)
 
 
 def _row(name: str, clients: int, stock: Figures, ours: Figures, limit: Figures) -> Json:

@@ -7,10 +7,22 @@ from contextlib import contextmanager
 from typing import Any
 
 
+class _CpuTime:
+    """This thread's, with that of the work which was only counted."""
+
+    skipped = 0.0
+
+    def __call__(self) -> float:
+        return time.thread_time() + self.skipped
+
+
+cpu_time = _CpuTime()
+
+
 class Clock:
     """The time of one thread. `price` is 1, or 0 for a host that costs nothing."""
 
-    def __init__(self, read: Callable[[], float] = time.thread_time) -> None:
+    def __init__(self, read: Callable[[], float] = cpu_time) -> None:
         self.price, self.worked = 1.0, 0.0
         self._read, self._now = read, 0.0
         self._mark: float | None = None  # When it was last read, if it is running.
@@ -101,7 +113,7 @@ class Helpers:
 
     def submit(self, job: Callable[..., Any], *args: Any) -> Future[Any]:
         with self._clock.running(False):
-            began, future = time.thread_time(), Future[Any]()
+            began, future = cpu_time(), Future[Any]()
             future.set_result(job(*args))
-            self._clock.charge((time.thread_time() - began) / self.THREADS)
+            self._clock.charge((cpu_time() - began) / self.THREADS)
         return future

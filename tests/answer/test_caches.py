@@ -12,9 +12,11 @@ def test_entries_that_come_once_evict_none_that_came_twice():
     cache = ProbationCache(1600, len)
     for _ in range(2):
         cache.put("usual", "u" * 10)
+    cache.put("costly", "c" * 10, is_costly=True)
     for number in range(1000):
         cache.put(number, "n" * 10)
-    assert cache.get("usual") and sum(bool(cache.get(number)) for number in range(1000)) == 10
+    assert cache.get("usual") and cache.get("costly")
+    assert sum(bool(cache.get(number)) for number in range(1000)) == 10
 
 
 def test_an_entry_that_grows_is_counted_in_full_and_kept():

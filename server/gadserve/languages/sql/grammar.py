@@ -7,6 +7,7 @@ from functools import cache, cached_property
 
 from gadserve.languages import notation
 from gadserve.languages.base import MASKED_NAME_CHARACTERS
+from gadserve.languages.shortcuts import Rules
 from gadserve.languages.sql.scopes import stray_name
 from gadserve.text.sql import Dialect
 
@@ -52,7 +53,7 @@ def _nameless(dialect: Dialect) -> str:
     return notation.write(notation.read("sql", dialect, any_case=True))
 
 
-def _name_rules(kind: str, names: Collection[str], dialect: Dialect) -> notation.Rules:
+def _name_rules(kind: str, names: Collection[str], dialect: Dialect) -> Rules:
     word, quoted = f"{kind}-word", f"{kind}-quoted"
     if ANY_COLUMN in names or sum(map(len, names)) > MASKED_NAME_CHARACTERS:
         return {word: "any-word", quoted: "quoted-name"}
