@@ -50,7 +50,10 @@ def test_each_mask_is_as_without_them(name):
         plain = compiled(write())
     assert write().count("shortcut-") > 20
     quick, rng = compiled(write()), random.Random(0)
-    marked = [re.sub(" ", lambda _: rng.choice([" "] * 40 + MARKS), text) for text in texts]
+    marked = [
+        re.sub(" ", lambda _: rng.choice([" "] * 40 + ["\n", "\n  "] * 20 + MARKS), text)
+        for text in texts
+    ]
     indented = [text.replace(" ", " " * size, 2) for text in texts[:2] for size in (4, 24, 40)]
     for text in texts + marked + indented:
         assert list(masks_along(quick, text)) == list(masks_along(plain, text)), text

@@ -8,7 +8,7 @@ beginning that it allows is one of a real name too.
 """
 
 import re
-import string
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
@@ -17,7 +17,7 @@ Pieces = list[str]  # Of a rule's body: its symbols, brackets, bars and quantifi
 
 SYMBOL = r'"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|[a-z][a-z0-9-]*'
 _PIECE = re.compile(rf"{SYMBOL}|[()|?*+]")
-_MARKS = frozenset(string.punctuation) - frozenset("_\\\"'")
+_MARKS = "!#$%&()*+,-./:;<=>?@[]^`{|}~"
 _ANY_WORD = ("bare-name", "any-word")
 _GAPS = ("gap", "inner-gap")
 _ENDLESS = {
@@ -30,22 +30,20 @@ def with_shortcuts(rules: Rules) -> Rules:
     """The rule `before-tab` has blanks that make a gap with a tab after them."""
     pieces = {name: _PIECE.findall(body) for name, body in rules.items()}
     wordy, added = _beginning_with_any_word(pieces), dict(_ENDLESS)
-    marks_of = cache(lambda symbol: _marks(symbol, pieces))
+    marks_of = cache(lambda symbol: _marks_by_lead(symbol, pieces))
 
     def rewritten(name: str) -> str:
         written = (with_shortcut(pieces[name], at) for at in range(len(pieces[name])))
         return _PIECE.sub(lambda _: next(written), rules[name])
 
     def with_shortcut(body: Pieces, at: int) -> str:
-        symbol = body[at]
-        if not (marks := marks_of(symbol)) or wordy.isdisjoint(_first_symbols(body, at + 1)):
-            return symbol
-        shortcut = "shortcut-" + "".join(sorted(marks)).encode().hex()
-        added[shortcut] = f"{_one_of(marks)} endless-word"
-        if symbol in _GAPS:
-            return f"({symbol} | before-tab {shortcut})"
-        spaced = f' | " " {shortcut}' if "near-" in symbol else ""
-        return f"({symbol} | {shortcut}{spaced})"
+        symbol, options = body[at], [body[at]]
+        if marks_of(symbol) and not wordy.isdisjoint(_first_symbols(body, at + 1)):
+            for lead, marks in marks_of(symbol).items():
+                shortcut = "shortcut-" + "".join(sorted(marks)).encode().hex()
+                added[shortcut] = f"{_one_of(marks)} endless-word"
+                options.append(f"{lead} {shortcut}")
+        return f"({' | '.join(options)})" if options[1:] else symbol
 
     return {name: rewritten(name) for name in rules} | added
 
@@ -90,17 +88,28 @@ def _alternatives(body: Pieces, start: int) -> Iterator[tuple[int, int]]:
             return
 
 
-def _marks(symbol: str, pieces: dict[str, Pieces]) -> set[str]:
-    """Return the marks that are, each alone, a text of this symbol."""
+def _marks_by_lead(symbol: str, pieces: dict[str, Pieces]) -> dict[str, set[str]]:
+    by_lead = defaultdict(set)
+    for lead, mark in _led_marks(symbol, pieces):
+        by_lead[lead].add(mark)
+    return by_lead
+
+
+def _led_marks(symbol: str, pieces: dict[str, Pieces]) -> Iterator[tuple[str, str]]:
+    """Yield the texts of a symbol that are one mark, each after its *lead*: a blank or nothing."""
     if symbol in _GAPS:
-        return {"\t"}
-    if symbol.startswith('"'):
-        return {symbol[1:-1]} & _MARKS
-    if symbol.startswith("["):
-        return set(re.findall(symbol, "".join(_MARKS)))
-    body = pieces.get(symbol, [])
-    alone = (body[start] for start, end in _alternatives(body, 0) if end == start + 1)
-    return {mark for each in alone for mark in _marks(each, pieces)}
+        yield "before-tab", "\t"
+    elif symbol.startswith('"'):
+        yield from (("", mark) for mark in _MARKS if symbol[1:-1] == mark)
+    elif symbol.startswith("["):
+        yield from (("", mark) for mark in re.findall(symbol, _MARKS))
+    body = [] if symbol in _GAPS else pieces.get(symbol, [])
+    for start, end in _alternatives(body, 0):
+        match body[start:end]:
+            case [alone]:
+                yield from _led_marks(alone, pieces)
+            case [blank, last] if blank in ('" "', *_GAPS):
+                yield from ((blank, mark) for lead, mark in _led_marks(last, pieces) if not lead)
 
 
 def _one_of(marks: set[str]) -> str:
