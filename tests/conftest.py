@@ -1,6 +1,7 @@
-"""One real server at a time, shared by every test that asks for the same one."""
+"""One real server at a time in each process, shared by every test that asks for the same one."""
 
 import json
+import os
 import sqlite3
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from tests.support.paths import SHARED
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 API_KEY = "test-key"
+_SHARED_SERVER, _OWN_SERVERS = "shared server", "own servers"
 
 
 @dataclass
@@ -59,7 +61,7 @@ class Served:
 
 @pytest.fixture(scope="session")
 def serve(tmp_path_factory):
-    """Return a server with these flags, and stop any other: two do not fit a small machine."""
+    """Return a server with these flags, and stop any other of this process."""
     running, stack = {}, ExitStack()
 
     def start(*flags, env=None):
@@ -117,6 +119,21 @@ def shared_records(name):
     return [pytest.param(record, id=record["kind"]) for record in records]
 
 
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # Threads that wait for each other must not lack a core.
+        share = max(len(os.sched_getaffinity(0)) // config.workerinput["workercount"], 1)
+        os.environ.update(OMP_NUM_THREADS=str(share), VLLM_CPU_OMP_THREADS_BIND="nobind")
+
+
+def _group(item):
+    if "server" in item.fixturenames:
+        return _SHARED_SERVER
+    return _OWN_SERVERS if "serve" in item.fixturenames else item.path.stem
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests with a server of their own come last, since each stops the shared one."""
-    items.sort(key=lambda item: "serve" in item.fixturenames and "server" not in item.fixturenames)
+    """A group stays in one process. The two long ones begin, side by side."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    items.sort(key=lambda item: (_group(item) != _SHARED_SERVER, _group(item) != _OWN_SERVERS))

@@ -59,7 +59,6 @@ class Recorder(Frontend):
             (tokens,), (logs,) = output.new_logprobs[:2]
             self._tips[name].likeliest |= zip(tokens.tolist(), logs.tolist(), strict=True)
             self._tips[name] = self._tips[name].add(output.new_token_ids)
-            recorded.tokens += 1
         await super().deliver(output, moment)
 
     async def record(self, label: str) -> None:
@@ -104,8 +103,6 @@ async def record(core: EngineCore, args: Any) -> None:
         await stock.record(f"{name}.stock")
         for lap in range(args.laps if name != "plain" else 0):
             await ours.record(f"{name}.{lap}")
-            for recorded in recordings.values():
-                recorded.answers += 1
         recording.save(name, recordings)
         print(f"Recorded {name}.", flush=True)
     assert ours.sandbox

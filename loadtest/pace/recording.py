@@ -48,8 +48,6 @@ class Node:
 class Recording:
     stock: list[int] = field(default_factory=list)  # Stock vLLM's answer.
     root: Node = field(default_factory=Node)
-    tokens: int = 0  # How many the real search generated, and for how many answers.
-    answers: int = 0
 
     def alike(self, tokens: Sequence[int]) -> Iterator[Node]:
         """Yield the texts that end as this one does, the closest first."""
@@ -76,15 +74,15 @@ class Recording:
             [len(text), *text[-1:], *([t, round(x, 1)] for t, x in node.likeliest.items())]
             for text, node in self._walk()
         ]
-        return [self.stock, self.tokens, self.answers, nodes]
+        return [self.stock, nodes]
 
     @classmethod
-    def loaded(cls, stock: list[int], tokens: int, answers: int, nodes: list[Any]) -> Recording:
+    def loaded(cls, stock: list[int], nodes: list[Any]) -> Recording:
         path = [Node(dict(nodes[0][1:]))]
         for depth, token, *likeliest in nodes[1:]:
             path[depth:] = [Node(dict(likeliest))]
             path[depth - 1].children[token] = path[depth]
-        return cls(stock, path[0], tokens, answers)
+        return cls(stock, path[0])
 
 
 class Odds:

@@ -354,7 +354,7 @@ async def test_an_operator_adds_a_function_or_a_model(engine, tmp_path, monkeypa
     custom.installed.cache_clear()
     assert [v.message for v in outcome.violations] == [
         "3 is too low",
-        "days: Value error, too short",
+        "days: too short",
     ]
     assert not (await review(engine, schema, {"n": 6, "p": {"days": 1}})).violations
 

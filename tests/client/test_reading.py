@@ -76,7 +76,7 @@ def test_the_readers_take_each_sdk_s_reply(server):
 
 
 def test_the_readers_take_each_sdk_s_error(server):
-    for call in calls(server, closed(n=NEVER), MASK):
+    for call in calls(server, closed(n=NEVER), MASK | {"retries": 0}):
         with pytest.raises((openai.APIStatusError, anthropic.APIStatusError)) as caught:
             call()
         assert [(v.path, v.check) for v in refusal_of(caught.value).violations] == [("/n", "rule")]

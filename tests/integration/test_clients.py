@@ -19,7 +19,7 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or importing it would fet
 PROMPT = "Which team should fix the broken checkout?"
 ASK = [{"role": "user", "content": PROMPT}]
 TEAM = "zx-417"  # No model would write this unless the check reached the server.
-EXTRA = {"context": {"teams": [TEAM]}}
+EXTRA = {"context": {"teams": [TEAM]}, "alignment": {"budget": 16}}
 streaming = pytest.mark.parametrize("stream", [False, True])
 
 

@@ -2,37 +2,35 @@
 
 import json
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from tests.integration.families import files
 from tests.integration.test_server import shaped
-from tests.support.paths import ROOT, SUPPORT
+from tests.support.paths import SUPPORT
 from tests.support.toy import closed
 
 NEWEST = "0.36.0"
 
 
 def newest_vllm():
+    return files.cached(f"vllm-{NEWEST}", install_newest_vllm)
+
+
+def install_newest_vllm(folder):
     """The official wheel's Python, with the CPU build's compiled parts copied in."""
-    folder = ROOT / ".cache" / f"vllm-{NEWEST}"
-    if not (folder / "ready").exists():
-        install = ["uv", "pip", "install", "--no-deps", "--python", sys.executable, "--no-config"]
-        subprocess.run([*install, "--target", folder, f"vllm=={NEWEST}", "meteorjson"], check=True)
-        for library in (folder / "vllm").glob("*.so"):
-            library.unlink()
-        for library in Path(find_spec("vllm").origin).parent.glob("*.so"):
-            (folder / "vllm" / library.name).symlink_to(library)
-        metadata = folder / f"vllm-{NEWEST}.dist-info/METADATA"
-        text = metadata.read_text().replace(f"\nVersion: {NEWEST}", f"\nVersion: {NEWEST}+cpu")
-        metadata.unlink()  # It may be a hard link into the installer's cache.
-        metadata.write_text(text)
-        (folder / "ready").touch()
-    return folder
+    files.install(folder, f"vllm=={NEWEST}", "meteorjson")
+    for library in (folder / "vllm").glob("*.so"):
+        library.unlink()
+    for library in Path(find_spec("vllm").origin).parent.glob("*.so"):
+        (folder / "vllm" / library.name).symlink_to(library)
+    metadata = folder / f"vllm-{NEWEST}.dist-info/METADATA"
+    text = metadata.read_text().replace(f"\nVersion: {NEWEST}", f"\nVersion: {NEWEST}+cpu")
+    metadata.unlink()  # It may be a hard link into the installer's cache.
+    metadata.write_text(text)
 
 
 @pytest.fixture(scope="module", params=["installed, scheduled asynchronously", NEWEST])

@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from filelock import FileLock
 
 from tests.support.paths import ROOT
 
@@ -37,9 +38,9 @@ TWO_LAYERS = {
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
     """Return a folder of the cache. One that was left half filled never takes the name."""
-    if not (CACHE / name).exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=CACHE) as scratch:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / f"{name}.lock"), TemporaryDirectory(dir=CACHE) as scratch:
+        if not (CACHE / name).exists():
             (folder := Path(scratch) / name).mkdir()
             fill(folder)
             folder.rename(CACHE / name)

@@ -44,6 +44,7 @@ def test_every_cell(names):
         "-m",
         "pytest",
         "-q",
+        "-n0",
         "--tb=short",
         "--maxfail=20",
         "--show-capture=no",
