@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from itertools import product
 
 import pytest
@@ -82,7 +83,9 @@ async def test_exact_json_is_conditioned_on_its_checks(engine):
     assert p_value(texts, {f'{{"a":{a},"b":2}}': a * a / 14 for a in (1, 2, 3)}) > ALPHA
 
 
-async def test_learned_values_make_one_pass_nearly_right(engine):
+async def test_learned_values_make_one_pass_nearly_right(engine, monkeypatch):
+    seeds = random.Random(0)  # A request's own seed would turn learning off.
+    monkeypatch.setattr("gadserve.answer.choices.Random", lambda seed: random.Random(seed or seeds.random()))
     truth, one_pass = posterior(MODEL, STRINGS), {"alignment": {"budget": 0, "learn": False}}
 
     async def error(scope):
