@@ -85,7 +85,9 @@ async def test_exact_json_is_conditioned_on_its_checks(engine):
 
 async def test_learned_values_make_one_pass_nearly_right(engine, monkeypatch):
     seeds = random.Random(0)  # A request's own seed would turn learning off.
-    monkeypatch.setattr("gadserve.answer.choices.Random", lambda seed: random.Random(seed or seeds.random()))
+    monkeypatch.setattr(
+        "gadserve.answer.choices.Random", lambda seed: random.Random(seed or seeds.random())
+    )
     truth, one_pass = posterior(MODEL, STRINGS), {"alignment": {"budget": 0, "learn": False}}
 
     async def error(scope):
