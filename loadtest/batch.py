@@ -15,7 +15,6 @@ import sys
 import time
 import uuid
 from collections.abc import Iterable
-from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,7 +26,7 @@ from loadtest.harness.client import CHAT, connect, in_parallel
 from loadtest.harness.data import Json
 from loadtest.harness.mock import completion, mock_server
 from loadtest.harness.results import table
-from loadtest.harness.servers import Server, launch
+from loadtest.harness.servers import given_or_launched
 from loadtest.tasks import loads
 
 SIZES = (1_000, 10_000, 100_000)
@@ -113,8 +112,7 @@ def main() -> None:
         if args.only != "throughput":
             print(table(memory(Path(folder))), flush=True)
         if args.only != "memory":
-            given = nullcontext(Server(args.url))
-            with given if args.url else launch("gadserve", args.model, args.flags) as server:
+            with given_or_launched(args.url, args.model, args.flags) as server:
                 print(table(throughput(Path(folder), server.url, args)))
 
 

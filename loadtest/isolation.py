@@ -17,7 +17,6 @@ import json
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -27,7 +26,7 @@ from loadtest.harness import options
 from loadtest.harness.client import Client, connect
 from loadtest.harness.data import Json
 from loadtest.harness.results import Store, table
-from loadtest.harness.servers import Server, launch
+from loadtest.harness.servers import Server, given_or_launched
 from loadtest.tasks.large import HEAVY, SENTENCE, Heavy, quotes
 
 TINY_BYTES = 600
@@ -133,8 +132,7 @@ def main() -> None:
     store = Store(args.out, key=("case", "scale"))
     try:
         if not args.report:
-            given = nullcontext(Server(args.url, args.pid))
-            with given if args.url else launch("gadserve", args.model, args.flags) as server:
+            with given_or_launched(args.url, args.model, args.flags, args.pid) as server:
                 asyncio.run(run(server, args, store))
     finally:
         print(table(store.records))

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -77,6 +77,13 @@ def launch(
         yield server
     finally:
         _stop(process)
+
+
+def given_or_launched(
+    url: str | None, model: str, flags: Sequence[str], pid: int | None = None
+) -> AbstractContextManager[Server]:
+    """The gadserve at this URL, or else a new one."""
+    return nullcontext(Server(url, pid)) if url else launch("gadserve", model, flags)
 
 
 def _command(kind: Kind, model: str) -> tuple[list[str], dict[str, str]]:

@@ -17,7 +17,7 @@ import random
 import sys
 import time
 from collections import Counter
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from statistics import fmean, median
 
@@ -27,7 +27,7 @@ from loadtest.harness import options
 from loadtest.harness.client import NO_RESPONSE, Client, Reply, connect
 from loadtest.harness.data import Json
 from loadtest.harness.results import Store, table
-from loadtest.harness.servers import Server, launch
+from loadtest.harness.servers import Server, given_or_launched
 from loadtest.soak.traffic import Traffic
 from loadtest.tasks.case import Case
 from loadtest.tasks.large import HEAVY
@@ -151,8 +151,7 @@ def main() -> None:
     add("--seed", type=int, default=0, help="of the mix")
     args = parser.parse_args()
     soak = Soak(args)
-    given = nullcontext(Server(args.url, args.pid))
-    with given if args.url else launch("gadserve", args.model, args.flags) as server:
+    with given_or_launched(args.url, args.model, args.flags, args.pid) as server:
         try:
             asyncio.run(soak.run(server))
         finally:
