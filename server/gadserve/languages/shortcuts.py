@@ -103,7 +103,11 @@ def _led_marks(symbol: str, pieces: dict[str, Pieces]) -> Iterator[tuple[str, st
         yield from (("", mark) for mark in _MARKS if symbol[1:-1] == mark)
     elif symbol.startswith("["):
         yield from (("", mark) for mark in re.findall(symbol, _MARKS))
-    body = [] if symbol in _GAPS else pieces.get(symbol, [])
+    else:
+        yield from _led_marks_of_rule(pieces.get(symbol, []), pieces)
+
+
+def _led_marks_of_rule(body: Pieces, pieces: dict[str, Pieces]) -> Iterator[tuple[str, str]]:
     for start, end in _alternatives(body, 0):
         match body[start:end]:
             case [alone]:

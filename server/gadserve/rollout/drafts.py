@@ -60,9 +60,8 @@ class Drafter:
 
     def __init__(self, walk: Walk, guesser: Guesser) -> None:
         self._walk, self._guesser = walk, guesser
-        self._is_ahead = (
-            False  # Steps overlap, so they are too short to wait for a mask on a guess.
-        )
+        # Once steps overlap, they are too short to wait for a slow mask on a guess.
+        self._is_ahead = False
 
     def draft(
         self, cursor: Cursor | None, before: list[int], least: float, place: Place | None = None
