@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 import msgspec
-import xgrammar as xgr
 from msgspec.structs import replace
 
 from gadserve.answer.candidate import Candidate
@@ -12,6 +11,7 @@ from gadserve.answer.compiled import CompiledRequest
 from gadserve.checks.base import shown
 from gadserve.conflict.edits import Edit
 from gadserve.constraint.expr import Flag
+from gadserve.constraint.masks import Masker, Matcher
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spec import Program
 from gadserve.constraint.vocabulary import Vocabulary
@@ -93,12 +93,15 @@ async def _follow(
     request: CompiledRequest, tokens: list[int], vocabulary: Vocabulary
 ) -> Cursor | None:
     """Return the place after the prefill, or None where the grammar has no tracker."""
-    program = msgspec.msgpack.decode(request.constraint.built.program, type=Program)
+    encoded = request.constraint.built.program
+    program = msgspec.msgpack.decode(encoded, type=Program)
     if program.grammar is None:
-        matcher = xgr.GrammarMatcher(await asyncio.to_thread(vocabulary.compile, program.ebnf))
-        for count, token in enumerate(tokens, 1):
-            if not matcher.accept_token(token):
-                raise _misfit_at(vocabulary.text(tokens[:count]))
+        matcher = Matcher(await asyncio.to_thread(Masker.precompiled, encoded, vocabulary))
+        followed: list[int] = []
+        for token in tokens:
+            followed.append(token)
+            if not matcher.follows(followed, []):
+                raise _misfit_at(vocabulary.text(followed))
         return None
     cursor = request.constraint.start()
     rules = StringRules(program.grammar.slots, request.spans, request.matchers)

@@ -61,9 +61,11 @@ class Prober:
         return None
 
     async def text(self, node: Node) -> bytes | None:
-        """Return the whole text, unless the model takes this token under the relaxed mask too."""
-        probe = Probe(unless=node.step.token)
-        return await self._roll(_prefix(node), probe, self.search.settings.max_tokens)
+        """Return the whole text, unless the relaxed grammar changes nothing at this token."""
+        prefix, token, most = _prefix(node), node.step.token, self.search.settings.max_tokens
+        if node.refused:
+            return await self._roll([*prefix, token], Probe(), most)
+        return await self._roll(prefix, Probe(unless=token), most)
 
     async def _once(self, node: Node, prefix: list[int], probe: Probe, last: Node) -> bytes | None:
         if (node, probe.target) not in self._known:
@@ -89,7 +91,7 @@ class Prober:
             tokens = [step.token async for report, _ in reports for step in report.steps]
         search.spent.rollouts += 1
         search.spent.tokens += len(tokens)
-        return None if tokens == [probe.unless] else self.spell(prefix + tokens)
+        return None if tokens in ([], [probe.unless]) else self.spell(prefix + tokens)
 
 
 def _prefix(node: Node) -> list[int]:

@@ -41,4 +41,5 @@ def _first_rollout(root: Node) -> list[Node]:
 
 
 def _lost(node: Node, greedy: bool) -> bool:
-    return is_lossy(node, greedy) and (greedy or node.step.kept < tuning.PROBED_MASS)
+    is_notable = greedy or node.step.kept < tuning.PROBED_MASS
+    return node.refused or (is_lossy(node, greedy) and is_notable)

@@ -26,6 +26,7 @@ from gadserve.constraint.markup import Markup
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import StringRules
 from gadserve.constraint.spec import Built, Loading, Program, SandboxRequest, Spec, Trial
+from gadserve.constraint.stand_ins import spelt_words
 from gadserve.constraint.tracker import Tracker
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
@@ -85,6 +86,7 @@ class Builder:
             special=special,
             by_token=spec.tracked and not grammar,
             special_prose=spec.special_prose,
+            words=spelt_words(read_rules(parsed)[0].values()) if spec.ours else [],
         )
         reported = [] if spec.relaxed else [*loose]
         return Built(msgspec.msgpack.encode(program), fewest, loading, reported, special)

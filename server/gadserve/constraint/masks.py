@@ -19,6 +19,7 @@ from gadserve.constraint.mask import Mask
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.ruling import Ruling
 from gadserve.constraint.spec import Program
+from gadserve.constraint.stand_ins import StandIns
 from gadserve.constraint.tracker import State, Tracker
 from gadserve.constraint.vocabulary import Vocabulary
 
@@ -28,12 +29,15 @@ _MOST_REMEMBERED_BYTES = 64 << 20
 
 
 class Matcher:
-    """XGrammar's matcher for one rollout. It catches up only when a mask is not remembered."""
+    """XGrammar's matcher for one rollout. It catches up only when a mask is not remembered.
+
+    Of a text's tokens, `settled` only ever grows, and `guessed` ones may be taken back.
+    """
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._guessed: list[int] = []
-        self._settled = 0
+        self._taken: list[int] = []
+        self._settled = 0  # So many of them will never be taken back.
         self._is_filled = False
 
     @cached_property
@@ -42,20 +46,41 @@ class Matcher:
 
     @cached_property
     def _bitmask(self) -> NDArray[np.int32]:
-        return np.zeros((1, -(-self._masker.vocabulary.size // 32)), np.int32)
+        stand_ins = self._masker.stand_ins
+        size = stand_ins.size if stand_ins else self._masker.vocabulary.size
+        return np.zeros((1, -(-size // 32)), np.int32)
 
-    def words(self, settled: list[int], guessed: list[int]) -> NDArray[np.uint32]:
-        """Return the mask's bits. `settled` only ever grows; `guessed` tokens may be taken back."""
+    def follows(self, settled: list[int], guessed: list[int]) -> bool:
+        """Whether the grammar lets a text begin with these tokens."""
         wanted = settled[self._settled :] + guessed
-        if not (self._is_filled and wanted == self._guessed):
-            same = sum(takewhile(bool, map(eq, self._guessed, wanted)))
-            if taken_back := len(self._guessed) - same:
-                self._matcher.rollback(taken_back)
-            if not all(map(self._matcher.accept_token, wanted[same:])):
-                raise ValueError("XGrammar refuses a token that its mask allowed")
+        same = sum(takewhile(bool, map(eq, self._taken[self._settled :], wanted)))
+        if same < len(wanted):
+            self._go_back_to(self._settled + same)
+            self._taken += takewhile(self._accept, wanted[same:])
+            if len(self._taken) < len(settled) + len(guessed):
+                return False
+        self._settled = len(settled)
+        return True
+
+    def words(self, count: int) -> NDArray[np.uint32]:
+        """Return the bits of the mask after so many of the tokens that it last followed."""
+        self._go_back_to(count)
+        if not self._is_filled:
             self._matcher.fill_next_token_bitmask(self._bitmask)
-        self._settled, self._guessed, self._is_filled = len(settled), list(guessed), True
+            self._is_filled = True
         return self._bitmask.ravel().view(np.uint32)
+
+    def _accept(self, token: int) -> bool:
+        self._is_filled = False
+        if self._masker.stand_ins:
+            return bool(self._matcher.accept_string(self._masker.vocabulary.tokens[token]))
+        return bool(self._matcher.accept_token(token))
+
+    def _go_back_to(self, count: int) -> None:
+        if count < len(self._taken):
+            self._matcher.rollback(len(self._taken) - count)
+            del self._taken[count:]
+            self._is_filled = False
 
 
 class Masker:
@@ -66,6 +91,7 @@ class Masker:
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
         self.slots = program.grammar.slots if program.grammar else []
         self._ebnf, self._is_slow = program.ebnf, is_slow
+        self.stand_ins = StandIns(vocabulary, program.words) if program.words else None
         self._markup, self._special_prose = (
             Markup(vocabulary, program.special),
             program.special_prose,
@@ -73,10 +99,11 @@ class Masker:
         self._special, self._usable = program.special, vocabulary.usable(program.special)
         self._has_rules = any(slot.has_rules for slot in self.slots)
         self._fixed_bytes = _DECODED_BYTES_A_BYTE * len(encoded)
+        self._fixed_bytes += self.stand_ins.memory() if self.stand_ins else 0
         self._forget()
 
     @classmethod
-    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary, is_slow: bool) -> Masker:
+    def precompiled(cls, encoded: bytes, vocabulary: Vocabulary, is_slow: bool = False) -> Masker:
         masker = cls(encoded, vocabulary, is_slow)
         assert masker.compiled
         return masker
@@ -84,7 +111,7 @@ class Masker:
     @cached_property
     def compiled(self) -> xgr.CompiledGrammar:
         """Most schemas never need it: the tracker makes their masks."""
-        compiled = self.vocabulary.compile(self._ebnf, in_parallel=self._is_slow)
+        compiled = (self.stand_ins or self.vocabulary).compile(self._ebnf, self._is_slow)
         self._fixed_bytes += compiled.memory_size_bytes
         return compiled
 
@@ -172,11 +199,19 @@ class Masker:
     def _xgrammar_mask(
         self, state: State | None, matcher: Matcher, settled: list[int], guessed: list[int]
     ) -> Mask:
-        words = matcher.words(settled, guessed)
-        if not (self._special_prose and state and state.flags & Flag.PROSE):
+        if not matcher.follows(settled, guessed):
+            if not self.stand_ins:
+                raise ValueError("XGrammar refuses a token that its mask allowed")
+            return Mask.of_tokens([], self.vocabulary)
+        words = matcher.words(len(settled) + len(guessed))
+        takes_special = self._special_prose and state and state.flags & Flag.PROSE
+        if not (self.stand_ins or takes_special):
             words = words & self._usable
-        bits = words.tobytes()
-        return self._distinct.get(bits) or self._keep(bits, Mask.of_words(words, self.vocabulary))
+        if known := self._distinct.get(bits := words.tobytes()):
+            return known
+        if self.stand_ins:
+            return self._keep(bits, Mask.of(self.stand_ins.allowed(words), self.vocabulary))
+        return self._keep(bits, Mask.of_words(words, self.vocabulary))
 
 
 @lru_cache(4096)

@@ -114,6 +114,7 @@ class Program(Struct):
     special: list[int]  # The special tokens that the grammar names.
     by_token: bool  # The grammar speaks of tokens, so it means nothing in another vocabulary.
     special_prose: bool = False
+    words: list[bytes] = []  # Those that a language's grammar spells: it is masked by stand-ins.
 
 
 class Loading(IntEnum):

@@ -30,14 +30,16 @@ def count_characters(raw: bytes) -> int:
     )
 
 
+def compile_threads() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+
+
 class Vocabulary:
     def __init__(self, info: xgr.TokenizerInfo, special: Iterable[int] = ()) -> None:
         self.info = info
         compiler = partial(xgr.GrammarCompiler, info, cache_limit_bytes=_RULE_CACHE_BYTES)
         self._compiler = compiler(max_threads=1)
-        self._parallel_compiler = compiler(
-            max_threads=min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-        )
+        self._parallel_compiler = compiler(max_threads=compile_threads())
         self.tokens: list[bytes] = info.decoded_vocab
         self.size: int = info.vocab_size
         self.stops = frozenset(info.stop_token_ids)

@@ -27,7 +27,7 @@ def ending_after(
         return Ending(End.STOP) if made == len(start.kind.tokens) else None
     if ends:
         return Ending(End.STOP, keep=len(walk.text))
-    if walk.cursor and not after:
+    if walk.refuses(token, after):
         return Ending(End.REFUSED)
     text = after.text if after else walk.text + walk.vocabulary.tokens[token]
     if _has_its_answer(start, token, made, after):

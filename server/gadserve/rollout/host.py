@@ -18,6 +18,7 @@ from gadserve import limits
 from gadserve.constraint.exact_masks import exact_masks
 from gadserve.constraint.masks import Masker
 from gadserve.constraint.spec import Loading
+from gadserve.constraint.stand_ins import shapes
 from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.format import Index
 from gadserve.index.matching import SpanMatcher
@@ -76,6 +77,7 @@ class Host:
         self._slow_loader = ThreadPoolExecutor(8, "gadserve-slow", os.nice, (10,))
         vocabulary.warm()
         exact_masks(vocabulary)
+        shapes(vocabulary)
         compile_fingerprints()
         compile_reading()
         compile_masking(vocabulary.trie, vocabulary.characters)

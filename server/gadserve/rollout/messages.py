@@ -66,7 +66,7 @@ class End(IntEnum):
     CLOSED = 1  # The guard closed it.
     LENGTH = 2  # It ran out of tokens.
     STUCK = 3  # No token could follow.
-    REFUSED = 4  # The tracker refuses the last token.
+    REFUSED = 4  # The grammar refuses the last token, which its mask let through.
     PAUSED = 5  # The text could go on, but the draw is rejected.
     MISSING = 6  # The engine lacks the grammar or an index.
     FAILED = 7

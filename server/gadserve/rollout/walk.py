@@ -90,6 +90,12 @@ class Walk:
                 return False
         return place.id_pending or self._segmentation.cuts(place.free, after, self.is_free)
 
+    def refuses(self, token: int, after: Cursor | None) -> bool:
+        """Whether the grammar cannot follow a token that the mask let through."""
+        if self.cursor:
+            return after is None
+        return bool(self.masker.stand_ins) and not self._matcher.follows(self.tokens, [token])
+
     def finished(self, cursor: Cursor) -> bool:
         """Where fields are settled one by one, a closed document has no need of the end token."""
         closed = cursor.in_key and not cursor.state.distance and not cursor.state.next_bytes()

@@ -21,7 +21,7 @@ from gadserve.search.tree import Landing, Node, Tree
 _ALONE = 3  # After this many rejections in a row, scouts explore beside each draw.
 _MOST_SCOUTS = 7
 _TOKENS_A_SCOUT = 16  # About what one spends.
-_MOST_DEAD_ENDS = 64
+_MOST_DEAD_ENDS = 64  # And one more for each settled token.
 
 # Reads the tokens of a rejected text, and may say how many of its bytes are to blame.
 Blame = Callable[[list[int]], int | None]
@@ -143,7 +143,7 @@ class Search:
                 rejections += 1
             elif tip.rest > -math.inf:  # The draw was void, and is made again with no values.
                 continue
-            elif (dead_ends := dead_ends + 1) > _MOST_DEAD_ENDS:
+            elif (dead_ends := dead_ends + 1) > _MOST_DEAD_ENDS + root.depth:
                 raise NoValidText
 
     async def explore(self, node: Node, kind: Kind) -> None:
@@ -240,7 +240,7 @@ class Search:
         self.spent.mask_seconds += ending.mask_seconds
         self.spent.recomputed += ending.recomputed
         if ending.kind in (End.STUCK, End.REFUSED):
-            tip.rest = -math.inf
+            tip.rest, tip.refused = -math.inf, ending.kind == End.REFUSED
         elif ending.kind == End.NOVEL:
             tip.segment_start().context = ending.context
             self.spent.tokens += 1

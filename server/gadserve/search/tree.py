@@ -26,7 +26,7 @@ offset_of = attrgetter("offset")
 class Node:
     __slots__ = (
         *("alive", "children", "depth", "ending", "logprobs", "offset", "parent", "rest", "step"),
-        *("context", "visited", "weight"),
+        *("context", "refused", "visited", "weight"),
     )
 
     def __init__(self, parent: Node | None, step: Step = _ROOT, size: int = 0) -> None:
@@ -38,6 +38,7 @@ class Node:
         self.weight = self.rest  # The same with the children.
         self.alive = 0.0  # Of a cut node: the share that failed checks have not ruled out.
         self.visited = False
+        self.refused = False  # The mask let its token through, and the grammar did not.
         self.context: Context | None = None  # Of a cut node: that of the segment it starts.
         self.ending: Ending | None = None
         self.logprobs: Any = None  # The engine's own, passed through.
