@@ -26,7 +26,7 @@ class Processes:
         self.compilers = Compilers(self.clock, lambda program, *_: program)
 
     def open(self, vocabulary: Vocabulary, processes: int) -> list[Channel]:
-        # Hosts would compile a grammar side by side, so here one does it for all.
+        # Hosts would compile a schema side by side, so here one does it for all.
         vocabulary.compile = cache(vocabulary.compile)  # type: ignore[method-assign]
         return [_Process(self, vocabulary) for _ in range(Helpers.THREADS)]
 

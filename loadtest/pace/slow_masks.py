@@ -24,9 +24,10 @@ class _Matcher:
         self.history = [grammar.memory_size_bytes]  # That tells a load's grammars apart.
 
     def accept_token(self, token: int) -> bool:
-        if is_accepted := bool(_real["accept_token"](self, token)):
-            self.history.append(token)
-        return is_accepted
+        return _noted(self, _real["accept_token"](self, token), token)
+
+    def accept_string(self, text: bytes) -> bool:
+        return _noted(self, _real["accept_string"](self, text), hash(text))
 
     def rollback(self, count: int) -> None:
         _real["rollback"](self, count)
@@ -40,6 +41,12 @@ class _Matcher:
             began = time.thread_time()
             _real["fill_next_token_bitmask"](self, bitmask, index)
             _made[key] = np.asarray(bitmask)[index].copy(), time.thread_time() - began
+
+
+def _noted(matcher: _Matcher, is_accepted: bool, step: int) -> bool:
+    if is_accepted:
+        matcher.history.append(step)
+    return is_accepted
 
 
 @contextmanager

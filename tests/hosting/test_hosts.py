@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 from gadserve.hosting.channels import Beside, Forker
-from gadserve.hosting.hosts import Hosts
+from gadserve.hosting.hosts import Hosts, Results, Wanted
 from gadserve.hosting.orders import Parcel
 from gadserve.hosting.placement import Placement
 from gadserve.hosting.shares import Shares
@@ -58,7 +58,8 @@ class Batched(Engine):
     def step(self):
         hosts, drafts = self.hosts, self.hosts.prepare(set(self.hosts.drafting), 0.15)
         keys = [key for key in hosts.held if key not in hosts.waiting]
-        dealt = hosts.plan({key: len(drafts.get(key, [()])[0]) for key in keys}, {}, None)
+        rooms = {key: len(drafts.get(key, [()])[0]) for key in keys}
+        _, dealt = hosts.advance(None, Wanted(rooms))()
         plan, counts = dealt.plan, dict.fromkeys(keys, 1)
         owners = np.repeat(range(len(plan.keys)), plan.sizes).tolist()
         rows = [
@@ -75,7 +76,8 @@ class Batched(Engine):
             counts[key] += sum(itertools.takewhile(bool, map(int.__eq__, own, draft)))
             model, tokens = self.texts[key]
             self.texts[key] = model, (*tokens, *own[: counts[key]])
-        for key, report in hosts.absorb(dealt, results.tobytes(), counts).reports.items():
+        absorbed, _ = hosts.advance(Results(dealt, results.tobytes(), counts), None)()
+        for key, report in absorbed.reports.items():
             self.reports[key].append(report)
 
 

@@ -105,7 +105,7 @@ shapes = cache(Shapes)
 
 
 class StandIns:
-    """Those of one grammar. The first is empty, so it is never allowed, and the last ends a text."""
+    """Those of one grammar. The first is empty and never allowed, and the last ends a text."""
 
     def __init__(self, vocabulary: Vocabulary, spelt: list[bytes]) -> None:
         numbers, lengths = {b"": 0}, shapes(vocabulary).lengths(spelt).tolist()

@@ -3,14 +3,26 @@
 import logging
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from gadserve.hosting import orders
 from gadserve.hosting.channels import Channel
-from gadserve.hosting.orders import Absorbed, Arrival, Order, Parcel, Planned, Prepared, Reply
+from gadserve.hosting.orders import (
+    Absorb,
+    Absorbed,
+    Advance,
+    Advanced,
+    Arrival,
+    Draw,
+    Order,
+    Parcel,
+    Planned,
+    Prepare,
+    Prepared,
+    Reply,
+)
 from gadserve.hosting.placement import Placement
 from gadserve.hosting.shares import Shares
 from gadserve.rollout.messages import End, Ending, Report
@@ -33,13 +45,29 @@ class Dealt(NamedTuple):
     rows: dict[int, Columns]
 
 
+class Results(NamedTuple):
+    """What came of a step."""
+
+    dealt: Dealt
+    drawn: bytes  # The sampler's results for its rows.
+    counts: Mapping[str, int]  # The tokens that each rollout got.
+
+
+class Wanted(NamedTuple):
+    """The rows that a step needs."""
+
+    rooms: Mapping[str, int]  # The rollouts that draw, with the room for their drafts.
+    follow: Mapping[str, list[int]] = {}  # vLLM's own drafts.
+    least_chance: float | None = None  # With it, the plan has sequels.
+
+
 class Hosts:
-    """Between two calls every host is idle. A host that dies fails its own rollouts alone."""
+    """They work on one order at a time. A host that dies fails its own rollouts alone."""
 
     def __init__(self, channels: Sequence[Channel], most_requests: int) -> None:
         self._channels, self._placement = channels, Placement(len(channels))
         self._shares = Shares(pool_size(most_requests), len(channels))
-        self._unsent: dict[int, orders.Prepare] = defaultdict(orders.Prepare)
+        self._unsent: dict[int, Prepare] = defaultdict(Prepare)
         self.held: dict[str, int] = {}  # Each rollout's host.
         self.waiting: set[str] = set()  # For their grammars.
         self.drafting: set[str] = set()  # They have begun, and take drafts.
@@ -62,49 +90,64 @@ class Hosts:
         self, drafting: Iterable[str] = (), least_chance: float = 1.0
     ) -> dict[str, tuple[list[int], float]]:
         """Begin the rollouts whose grammars have loaded. Return the drafts that were asked for."""
-        due, self._unsent = self._unsent, defaultdict(orders.Prepare)
+        due, self._unsent = self._unsent, defaultdict(Prepare)
+        self._placement.begin_step()
         for key in drafting:
             due[self.held[key]].drafting.append(key)
         for host in {*due, *map(self.held.__getitem__, self.waiting)}:
             due[host].least_chance = least_chance
         drafts: dict[str, tuple[list[int], float]] = {}
-        for prepared in self._ask(due, Prepared).values():
+        self._send(due)
+        for prepared in self._receive(due, Prepared).values():
             self.waiting -= prepared.begun.keys()
             self.drafting.update(key for key, takes in prepared.begun.items() if takes)
             drafts |= prepared.drafts
         return drafts
 
-    def plan(
-        self, rooms: Mapping[str, int], follow: Mapping[str, list[int]], least_chance: float | None
-    ) -> Dealt:
-        """`rooms` has the rollouts that draw, with the room for their drafts."""
-        by_host, followed = self._by_host(rooms), self._by_host(follow)
+    def advance(
+        self, results: Results | None, wanted: Wanted | None
+    ) -> Callable[[], tuple[Absorbed, Dealt]]:
+        """Set the hosts to take in one step and plan the next. The function returned waits."""
+        counts = self._by_host(results.counts) if results else {}
+        absorbs = _absorbs(results, counts) if results else {}
+        draws = self._draws(wanted) if wanted else {}
+        due = {host: Advance(absorbs.get(host), draws.get(host)) for host in {*absorbs, *draws}}
+        self._send(due)
+
+        def wait() -> tuple[Absorbed, Dealt]:
+            replies = self._receive(due, Advanced)
+            absorbed = {host: each.absorbed for host, each in replies.items() if each.absorbed}
+            planned = {host: each.planned for host, each in replies.items() if each.planned}
+            return self._joined(absorbed, counts), self._dealt(planned)
+
+        return wait
+
+    def _draws(self, wanted: Wanted) -> dict[int, Draw]:
+        by_host, followed = self._by_host(wanted.rooms), self._by_host(wanted.follow)
         by_host.pop(_LOST, None)
         self._shares.provide({host: masks_needed(own.values()) for host, own in by_host.items()})
-        due = {
-            host: orders.Draw(own, followed[host], least_chance, *self._shares.take(host))
+        self.outlooks = {}
+        return {
+            host: Draw(own, followed[host], wanted.least_chance, *self._shares.take(host))
             for host, own in by_host.items()
         }
-        replies, self.outlooks = self._ask(due, Planned), {}
+
+    def _dealt(self, replies: Mapping[int, Planned]) -> Dealt:
         for planned in replies.values():
             self.outlooks |= planned.outlooks
         plan = Plan.joined([planned.plan for planned in replies.values()])
         return Dealt(plan, {host: planned.plan.rows for host, planned in replies.items()})
 
-    def absorb(self, dealt: Dealt, results: bytes, counts: Mapping[str, int]) -> Absorbed:
-        """Take in the results of a plan, of which each rollout got so many tokens."""
-        parts = dict(zip(dealt.rows, split_results(results, dealt.rows.values()), strict=True))
-        by_host, absorbed = self._by_host(counts), Absorbed({}, {})
-        due = {
-            host: orders.Absorb(own, *parts[host]) for host, own in by_host.items() if host in parts
-        }
-        replies = self._ask(due, Absorbed)
+    def _joined(
+        self, replies: Mapping[int, Absorbed], counts: Mapping[int, dict[str, int]]
+    ) -> Absorbed:
+        absorbed = Absorbed({}, {})
         for reply in replies.values():
             absorbed.reports |= reply.reports
             absorbed.ended |= reply.ended
-        for host in by_host.keys() - replies.keys():
-            absorbed.reports |= dict.fromkeys(by_host[host], _FAILED)
-            absorbed.ended |= by_host[host]
+        for host in counts.keys() - replies.keys():
+            absorbed.reports |= dict.fromkeys(counts[host], _FAILED)
+            absorbed.ended |= counts[host]
         for key in absorbed.ended:
             self._release(key)
         return absorbed
@@ -115,12 +158,13 @@ class Hosts:
             by_host[held[key]][key] = item
         return by_host
 
-    def _ask(self, due: Mapping[int, Order], kind: type[R]) -> dict[int, R]:
-        """All the hosts have their orders before the first reply is waited for."""
+    def _send(self, due: Mapping[int, Order]) -> None:
         for host, order in due.items():
             self._channels[host].send(order)
+
+    def _receive(self, hosts: Iterable[int], kind: type[R]) -> dict[int, R]:
         replies = {}
-        for host in due:
+        for host in hosts:
             if (reply := self._channels[host].receive(kind)) is None:
                 self._lose(host)
             else:
@@ -143,3 +187,9 @@ class Hosts:
         self._unsent.pop(host, None)
         self._placement.forget(host)
         self._shares.forget(host)
+
+
+def _absorbs(results: Results, counts: Mapping[int, dict[str, int]]) -> dict[int, Absorb]:
+    rows = results.dealt.rows
+    parts = zip(rows, split_results(results.drawn, rows.values()), strict=True)
+    return {host: Absorb(counts[host], *part) for host, part in parts if host in counts}

@@ -39,8 +39,21 @@ class Prepared(Struct, array_like=True):
     drafts: dict[str, tuple[list[int], float]]  # With how many tokens should be accepted.
 
 
-class Draw(Struct, array_like=True, tag=True):
-    """While the model runs."""
+class Absorb(Struct, array_like=True):
+    """The draws of the last step."""
+
+    counts: dict[str, int]  # The tokens that each rollout got.
+    results: bytes  # Of the host's plan.
+    peeks: bytes  # int32: how many bytes each of its rows peeked at.
+
+
+class Absorbed(Struct, array_like=True):
+    reports: dict[str, bytes]
+    ended: dict[str, int]  # With how many of its tokens each used.
+
+
+class Draw(Struct, array_like=True):
+    """The step whose model is running."""
 
     rooms: dict[str, int]  # The rollouts that draw, and the room for their drafts.
     follow: dict[str, list[int]]  # vLLM's own drafts.
@@ -54,18 +67,17 @@ class Planned(Struct, array_like=True):
     outlooks: dict[str, Outlook]
 
 
-class Absorb(Struct, array_like=True, tag=True):
-    """Once the draws are back."""
+class Advance(Struct, array_like=True, tag=True):
+    """Where steps overlap it has both parts, which saves the hosts a wait for each other."""
 
-    counts: dict[str, int]  # The tokens that each rollout got.
-    results: bytes  # Of the host's plan.
-    peeks: bytes  # int32: how many bytes each of its rows peeked at.
-
-
-class Absorbed(Struct, array_like=True):
-    reports: dict[str, bytes]
-    ended: dict[str, int]  # With how many of its tokens each used.
+    absorb: Absorb | None
+    draw: Draw | None
 
 
-Order = Prepare | Draw | Absorb
-Reply = Prepared | Planned | Absorbed
+class Advanced(Struct, array_like=True):
+    absorbed: Absorbed | None
+    planned: Planned | None
+
+
+Order = Prepare | Advance
+Reply = Prepared | Advanced

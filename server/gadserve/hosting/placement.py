@@ -32,6 +32,7 @@ class Placement:
 
     def __init__(self, hosts: int) -> None:
         self.loads = [0] * hosts  # The rollouts that each holds.
+        self._arrivals = [0] * hosts  # Those of them that are new in this step, and cost the most.
         self._searches: OrderedDict[tuple[str, str], int] = OrderedDict()
         self._stored: LRUCache[str, _Stored] = LRUCache(limits.INDEX_BYTES, _Stored.memory)
 
@@ -42,10 +43,14 @@ class Placement:
             self._stored[key] = _Stored(parts)
         known = {key: stored for key in parcel.needs if (stored := self._stored.get(key))}
         host = self._host_of(parcel, known.get(parcel.needs[0]))
+        self._arrivals[host] += 1
         lacking = {key: stored for key, stored in known.items() if host not in stored.holders}
         for stored in lacking.values():
             stored.holders.add(host)
         return host, parcel.supplies | {key: stored.parts for key, stored in lacking.items()}
+
+    def begin_step(self) -> None:
+        self._arrivals = [0] * len(self.loads)
 
     def forget(self, host: int) -> None:
         """The host was replaced, and holds nothing."""
@@ -66,5 +71,6 @@ class Placement:
         if light := [host for host in holders if loads[host] < _LIGHT_LOAD]:
             return min(light)
         full = _SLACK * sum(loads) / len(loads) + _LIGHT_LOAD
-        with_room = [host for host in holders if loads[host] < full]
-        return min(with_room or range(len(loads)), key=loads.__getitem__)
+        with_room = [host for host in range(len(loads)) if loads[host] < full]
+        chosen = holders.intersection(with_room) or with_room
+        return min(chosen, key=lambda host: (self._arrivals[host], loads[host]))

@@ -7,6 +7,8 @@ import msgspec
 from gadserve.hosting.orders import (
     Absorb,
     Absorbed,
+    Advance,
+    Advanced,
     Arrival,
     Draw,
     Order,
@@ -37,10 +39,9 @@ class Service:
         match order:
             case Prepare():
                 return self._prepare(order)
-            case Draw():
-                return self._draw(order)
-            case Absorb():
-                return self._absorb(order)
+            case Advance(absorb, draw):
+                absorbed = self._absorb(absorb) if absorb else None
+                return Advanced(absorbed, self._draw(draw) if draw else None)
 
     def _prepare(self, order: Prepare) -> Prepared:
         host = self.host

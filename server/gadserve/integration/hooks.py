@@ -100,7 +100,8 @@ HOOKS: dict[str, list[Hook]] = {
         _hook("uses", "has_structured_output_requests", "be told vLLM's own drafts"),
     ],
     "request": [
-        _hook("uses", "next_decode_eligible_step", "spare a rollout the step past its end")
+        _hook("uses", "next_decode_eligible_step", "spare a rollout the step past its end"),
+        _hook("uses", "num_stale_output_tokens", "tell whether vLLM may drop a draw"),
     ],
     "cache manager": [_hook("wraps", "get_computed_blocks", "reuse a part of a block")],
     "block pool": [_hook("uses", "_insert_block_hash", "keep a part of a block")],

@@ -35,7 +35,11 @@ class Sequels:
 
 @dataclass(slots=True)
 class Draft:
-    """`places` and `guesses` have an entry for each draw: one more than there are tokens."""
+    """`guesses` has an entry for each draw: one more than there are tokens.
+
+    So has `places`, once the draft is scored. Until then it may lack those within a quote, whose
+    masks are the request's own and would often be made in vain.
+    """
 
     tokens: list[int]
     chances: list[float]  # That the draws follow it up to and including each token.
@@ -60,21 +64,34 @@ class Drafter:
 
     def __init__(self, walk: Walk, guesser: Guesser) -> None:
         self._walk, self._guesser = walk, guesser
-        # Once steps overlap, they are too short to wait for a slow mask on a guess.
-        self._is_ahead = False
 
     def draft(
-        self, cursor: Cursor | None, before: list[int], least: float, place: Place | None = None
+        self, cursor: Cursor | None, before: list[int], least: float, is_ahead: bool = False
     ) -> Draft:
-        """Return the draft that follows the tokens taken and then those `before`."""
-        place = place or self._walk.place(cursor, before)
-        if not (cursor and place.shared):
-            return self._chain(cursor, place, before, least)
+        """Return the draft that follows the tokens taken and then those `before`.
+
+        One that `is_ahead` is made while steps overlap, and waits for no slow mask.
+        """
+        place = self._usual_place(cursor, before)
+        if not (cursor and place and place.shared):
+            return self._chain(cursor, place, before, least, is_ahead)
         known, key = self._walk.chart.drafts, (place, style_of(cursor), least)
         if (draft := known.get(key)) is None:
-            draft = self._chain(cursor, place, before, least)
+            draft = self._chain(cursor, place, before, least, is_ahead)
             if draft.shared:
                 known[key] = draft
+        return draft
+
+    def with_places(self, draft: Draft) -> Draft:
+        """Complete a draft that follows the tokens taken."""
+        if len(draft.places) < len(draft.guesses):
+            walk, cursor, before = self._walk, self._walk.cursor, draft.tokens[: len(draft.places)]
+            cursor = cursor and cursor.advance(walk.vocabulary.text(before)) if before else cursor
+            draft.places.append(walk.place(cursor, before))
+            for token in draft.tokens[len(before) :]:
+                before.append(token)
+                cursor = cursor and cursor.advance(walk.vocabulary.tokens[token])
+                draft.places.append(walk.place(cursor, before))
         return draft
 
     def one_draw(self, least: float | None) -> Draft:
@@ -83,8 +100,8 @@ class Drafter:
         place = self._walk.place(cursor, [])
         if least is None:
             return Draft([], [], [place], [[]])
-        if self._guesser.has_habits(place):
-            return self.draft(cursor, [], math.inf, place)
+        if place.shared and self._guesser.has_habits(place):
+            return self.draft(cursor, [], math.inf)
         return Draft([], [], [place], [self._guesser.guesses(cursor, place, [], least)])
 
     def following(self, tokens: list[int]) -> Draft:
@@ -106,7 +123,6 @@ class Drafter:
         """`draft` follows the tokens taken."""
         if draft.sequels is not None and draft.sequels.least == least:
             return draft.sequels
-        self._is_ahead = True
         sequels, shared, cursor = Sequels(least), draft.shared, self._walk.cursor
         # Sequels for this request alone cost the host as much whether they are used or not.
         unlikely = _UNLIKELY_END if draft.shared and self._walk.chart.is_worn else least
@@ -123,10 +139,10 @@ class Drafter:
                 if not goes_on:
                     ending += chance
                     continue
-                if self._is_too_costly(after):
+                if self._is_costly(after):
                     shared = False  # Its mask may be known by the next time.
                     continue
-                sequel = self.draft(after, [*draft.tokens[:offset], token], least)
+                sequel = self.draft(after, [*draft.tokens[:offset], token], least, is_ahead=True)
                 sequels.drafts[offset, token], shared = sequel, shared and sequel.shared
                 for index, own in enumerate(sequel.chances):
                     chances[index] += chance * own
@@ -139,34 +155,47 @@ class Drafter:
         draft.sequels = sequels if shared else None
         return sequels
 
-    def _chain(self, cursor: Cursor | None, place: Place, before: list[int], least: float) -> Draft:
-        draft, chance = Draft([], [], [place], [], shared=True), 1.0
+    def _chain(
+        self,
+        cursor: Cursor | None,
+        place: Place | None,
+        before: list[int],
+        least: float,
+        is_ahead: bool,
+    ) -> Draft:
+        draft, chance, guesser = Draft([], [], [], [], shared=True), 1.0, self._guesser
         while True:
-            place = draft.places[-1]
-            if draft.shared and draft.tokens and not self._guesser.has_habits(place):
+            if place and len(draft.places) == len(draft.tokens):
+                draft.places.append(place)
+            if draft.shared and draft.tokens and not (place and guesser.has_habits(place)):
                 draft.guesses.append([])  # A guess into free text would be this request's alone.
-                draft.shared = place.shared
+                draft.shared = bool(place and place.shared)
                 return draft
-            guesses = self._guesser.guesses(cursor, place, before + draft.tokens, least / chance)
+            guesses = guesser.guesses(cursor, place, before + draft.tokens, least / chance)
             draft.guesses.append(guesses)
             is_usual = bool(guesses) and not any(guess.source for guess in guesses)
-            draft.shared &= place.shared and is_usual
+            draft.shared &= bool(place and place.shared and is_usual)
             if not guesses or (chance := chance * guesses[0].chance) < least:
                 return draft
             goes_on, cursor = self._after(cursor, place, guesses[0].token)
-            if not goes_on or len(draft.tokens) == LONGEST_DRAFT or self._is_too_costly(cursor):
+            is_too_costly = is_ahead and self._is_costly(cursor)
+            if not goes_on or len(draft.tokens) == LONGEST_DRAFT or is_too_costly:
                 return draft
             draft.tokens.append(guesses[0].token)
             draft.chances.append(chance)
-            draft.places.append(self._walk.place(cursor, before + draft.tokens))
+            place = self._usual_place(cursor, before + draft.tokens)
 
-    def _is_too_costly(self, cursor: Cursor | None) -> bool:
-        return self._is_ahead and self._walk.masker.is_costly(cursor.state if cursor else None)
+    def _usual_place(self, cursor: Cursor | None, guessed: list[int]) -> Place | None:
+        """Return None within a quote."""
+        return None if cursor and self._walk.is_quoting(cursor) else self._walk.place(cursor, guessed)
 
-    def _after(self, cursor: Cursor | None, place: Place, token: int) -> tuple[bool, Cursor | None]:
+    def _is_costly(self, cursor: Cursor | None) -> bool:
+        return self._walk.masker.is_costly(cursor.state if cursor else None)
+
+    def _after(self, cursor: Cursor | None, place: Place | None, token: int) -> tuple[bool, Cursor | None]:
         """Return whether the text goes on after a token, and from where."""
         walk = self._walk
-        if walk.ends(token, place):
+        if place and walk.ends(token, place):
             return False, None
         if cursor is None:
             return True, None

@@ -39,10 +39,13 @@ class Guesser:
         return place.mask.size <= _NARROW and not place.in_string
 
     def guesses(
-        self, cursor: Cursor | None, place: Place, draft: list[int], least: float
+        self, cursor: Cursor | None, place: Place | None, draft: list[int], least: float
     ) -> list[Guess]:
         """Guess the token after the draft, best first. A run whose chance is under `least` is not
-        looked for. Without a tracker there is no cursor."""
+        looked for. Without a tracker there is no cursor, and a quote needs no place."""
+        if place is None:
+            guess = (cursor and self._quoted(cursor)) or self._copied(draft, least)
+            return [Guess(self._habits.records[guess[0]], guess[1], guess[0])] if guess else []
         usual, allows = list[Guess](), place.mask.allows
         if self._learns and self.has_habits(place):
             for habit in self._habits_at(cursor, place):

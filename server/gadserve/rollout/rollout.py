@@ -64,6 +64,7 @@ class Rollout:
         self._drafter = Drafter(walk, self._guesser)
         self._draft: Draft | None = None  # Of the step in flight, or else of the next.
         self.sequels = _NO_SEQUELS  # Of the step in flight.
+        self._is_ahead = False  # Its steps overlap.
         self._tables: list[Table] = []
         self._first_row = 0
         self._unreported: list[Step] = []
@@ -73,7 +74,7 @@ class Rollout:
     def draft(self, least_chance: float) -> Draft:
         """Return the tokens worth scoring together with the next draw. None is in flight."""
         if self._draft is None:
-            self._draft = self._drafter.draft(self._walk.cursor, [], least_chance)
+            self._draft = self._drafter.draft(self._walk.cursor, [], least_chance, self._is_ahead)
         return self._draft
 
     def follow(self, tokens: list[int]) -> None:
@@ -83,9 +84,9 @@ class Rollout:
     def plan(self, plan: Sheet, pool: Pooled, room: int, least_chance: float | None) -> None:
         """Add a step with at most `room` drafted tokens. With a chance, add its sequels too."""
         made = len(self._walk.tokens) - len(self._start.prefix)
-        looks_ahead = self.drafts and least_chance is not None
+        self._is_ahead = looks_ahead = self.drafts and least_chance is not None
         if self._draft is not None:
-            draft = self._draft.cut(room)
+            draft = self._drafter.with_places(self._draft.cut(room))
         elif isinstance(kind := self._start.kind, Score):
             draft = Draft([], [], [self._walk.place_of_one(kind.tokens[made])], [[]])
         else:

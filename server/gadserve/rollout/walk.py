@@ -74,12 +74,16 @@ class Walk:
         only = Mask.of_tokens([token], self.vocabulary)
         return Place(only, None, True, 0, self._is_structural(self.cursor))
 
+    def is_quoting(self, cursor: Cursor) -> bool:
+        steering = self.rules.steering(cursor) if cursor.state.slots else None
+        return bool(steering and any(reader.matcher.quotes for reader in steering))
+
     def is_free(self, cursor: Cursor) -> bool:
         state = cursor.state
         if not state.slots:
             return bool(state.flags & _OPEN)
-        if steering := self.rules.steering(cursor):
-            return any(reader.matcher.quotes for reader in steering)
+        if self.rules.steering(cursor):
+            return self.is_quoting(cursor)
         return bool(state.flags & _OPEN) or any(self.masker.slots[n].free for n in state.slots)
 
     def cuts(self, place: Place, after: Cursor | None) -> bool:

@@ -5,6 +5,7 @@ preempted, chunked or spread over ranks. The workers keep nothing but the pool o
 """
 
 import os
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from vllm.config import VllmConfig
@@ -17,7 +18,7 @@ from vllm.v1.request import Request, RequestStatus
 
 from gadserve.heap import collect_seldom, map_large_buffers
 from gadserve.hosting.channels import open_channels
-from gadserve.hosting.hosts import Dealt, Hosts
+from gadserve.hosting.hosts import Dealt, Hosts, Results, Wanted
 from gadserve.hosting.orders import Parcel
 from gadserve.integration.hooks import around, require
 from gadserve.integration.scheduler.drafting import Drafting, can_draft, can_follow
@@ -28,6 +29,7 @@ from gadserve.integration.wire import HOSTS, KEY, OWN_SCHEDULER, Sampling, gener
 from gadserve.rollout.plan import draft_room
 
 _MOST_HOSTS = 8  # As many as vLLM has threads for the masks of its own grammars.
+_stale_tokens = attrgetter("num_stale_output_tokens")
 _Base: Any = stock.Scheduler if TYPE_CHECKING else object
 
 
@@ -71,6 +73,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
         self._tickets: dict[str, int] = {}
         self._drawing: set[str] = set()  # The rollouts whose draws are not back yet.
         self._dealt: dict[int, Dealt] = {}  # By the id of their step.
+        self._deferred: Any = None  # The step whose draw waits for the last one's.
         self._stopped: list[str] | None = None  # What vLLM ends as it takes in a step's output.
         self._partial_blocks = None
         # A GPU's step has tokens to spare, and its host has no time to.
@@ -120,7 +123,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
         step = super().schedule(*args, **kwargs)
         # As for vLLM's own grammars, the model runs at once, and only the draw waits for the last.
         if not self._drawing.isdisjoint(step.num_scheduled_tokens):
-            step.pending_structured_output_tokens = True
+            step.pending_structured_output_tokens, self._deferred = True, step
         if self._follows and self._overlaps:  # The runner then tells the scheduler its drafts.
             step.has_structured_output_requests = True
         return step
@@ -138,18 +141,26 @@ class _Rollouts(_Base):  # type: ignore[misc]
 
     def get_grammar_bitmask(self, scheduler_output: Any) -> Any:
         """vLLM calls this while the model runs, and hands the result to the workers."""
-        theirs, requests = super().get_grammar_bitmask(scheduler_output), self.requests
-        scheduled = filter(self._tickets.__contains__, scheduler_output.num_scheduled_tokens)
+        theirs, self._deferred = super().get_grammar_bitmask(scheduler_output), None
+        number = id(scheduler_output)
+        if number not in self._dealt and (wanted := self._wanted(scheduler_output)):
+            _, self._dealt[number] = self._hosts.advance(None, wanted)()
+        return Sampling(self._dealt[number].plan, theirs) if number in self._dealt else theirs
+
+    def _wanted(self, step: Any) -> Wanted | None:
+        """Return the rows that a step needs. Its rollouts are drawing from now on."""
+        scheduled, requests = (
+            filter(self._tickets.__contains__, step.num_scheduled_tokens),
+            self.requests,
+        )
         if not (rooms := {key: 0 for key in scheduled if not requests[key].is_prefill_chunk}):
-            return theirs
-        given = scheduler_output.scheduled_spec_decode_tokens
+            return None
+        given = step.scheduled_spec_decode_tokens
         drafts = {key: tokens for key, tokens in given.items() if key in rooms}
         rooms.update(zip(drafts, map(len, drafts.values()), strict=True))
         self._drawing.update(rooms)
         least = self._drafting.least_chance if self._drafting and self._overlaps else None
-        dealt = self._hosts.plan(rooms, drafts if self._follows else {}, least)
-        self._dealt[id(scheduler_output)] = dealt
-        return Sampling(dealt.plan, theirs)
+        return Wanted(rooms, drafts if self._follows else {}, least)
 
     def update_from_output(self, step: Any, output: Any) -> Any:
         if dealt := self._dealt.pop(id(step), None):
@@ -162,29 +173,48 @@ class _Rollouts(_Base):  # type: ignore[misc]
         return by_client
 
     def _update_rollouts(self, step: Any, output: Any, dealt: Dealt) -> Any:
-        """vLLM takes the tokens first, so that the hosts see just those that it has not dropped."""
+        """The hosts take in the draws and plan the next step, while vLLM does its own part."""
         # A model that generates has no other use for this field.
-        (results,), output.pooler_output = output.pooler_output or [b""], None
+        (drawn,), output.pooler_output = output.pooler_output or [b""], None
         self._drawing.difference_update(step.num_scheduled_tokens)
+        # vLLM's own drafts for the next step are not known yet.
+        wanted = self._wanted(self._deferred) if self._deferred and not self._follows else None
         self._stopped = stopped = list[str]()
-        by_client = super().update_from_output(step, output)
-        self._stopped = None
-        drawn = {
+        if counts := self._sure_counts(output):
+            wait = self._hosts.advance(Results(dealt, drawn, counts), wanted)
+            by_client = super().update_from_output(step, output)
+        else:
+            by_client = super().update_from_output(step, output)
+            taken = self._with_tokens(by_client)
+            counts = {key: len(each.new_token_ids) for key, each in taken.items()}
+            wait = self._hosts.advance(Results(dealt, drawn, counts), wanted)
+        self._stopped, outputs = None, self._with_tokens(by_client)
+        absorbed, planned = wait()
+        if wanted:
+            self._dealt[id(self._deferred)] = planned
+        for key, report in absorbed.reports.items():
+            outputs[key].kv_transfer_params = {KEY: (self._tickets[key], report)}
+        for key, used in absorbed.ended.items():
+            self._end(outputs[key], used)
+        self.finish_requests(absorbed.ended, RequestStatus.FINISHED_STOPPED)
+        for key in stopped:
+            self._forget(key)
+        return by_client
+
+    def _sure_counts(self, output: Any) -> dict[str, int] | None:
+        """Return how many tokens each rollout gets, or None if vLLM may drop some."""
+        sampled = zip(output.req_ids, output.sampled_token_ids, strict=False)
+        counts = {key: len(tokens) for key, tokens in sampled if tokens and key in self._tickets}
+        were_preempted = any(map(_stale_tokens, map(self.requests.__getitem__, counts)))
+        return None if were_preempted or output.kv_connector_output else counts
+
+    def _with_tokens(self, by_client: Any) -> dict[str, EngineCoreOutput]:
+        return {
             each.request_id: each
             for outputs in by_client.values()
             for each in outputs.outputs
             if each.new_token_ids and each.request_id in self._tickets
         }
-        counts = {key: len(each.new_token_ids) for key, each in drawn.items()}
-        absorbed = self._hosts.absorb(dealt, results, counts)
-        for key, report in absorbed.reports.items():
-            drawn[key].kv_transfer_params = {KEY: (self._tickets[key], report)}
-        for key, used in absorbed.ended.items():
-            self._end(drawn[key], used)
-        self.finish_requests(absorbed.ended, RequestStatus.FINISHED_STOPPED)
-        for key in stopped:
-            self._forget(key)
-        return by_client
 
     def _end(self, last: EngineCoreOutput, used: int) -> None:
         last.new_token_ids, last.finish_reason = last.new_token_ids[:used], FinishReason.STOP
