@@ -35,6 +35,7 @@ class _Process:
     def __init__(self, processes: Processes, vocabulary: Vocabulary) -> None:
         host: Any = Host(vocabulary)
         host._loader = host._slow_loader = processes.compilers
+        host.deadline.clock = lambda: processes.clock.now
         self._processes, self._service = processes, Service(host)
         self._replied = 0.0
 

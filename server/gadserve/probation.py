@@ -28,9 +28,9 @@ class ProbationCache(Generic[T]):
     def get(self, key: Hashable) -> T | None:
         return self._established.get(key) if key in self._established else self._new.get(key)
 
-    def put(self, key: Hashable, entry: T, is_costly: bool = False) -> T:
-        """An entry that is costly to make is established at once."""
-        is_new = not (is_costly or hash(key) in self._made)
+    def put(self, key: Hashable, entry: T, is_slow: bool = False) -> T:
+        """An entry that is slow to make is established at once."""
+        is_new = not (is_slow or hash(key) in self._made)
         is_new = is_new and self._memory(entry) <= self._new.maxsize
         (self._new if is_new else self._established)[key] = entry
         self._made[hash(key)] = None

@@ -12,7 +12,7 @@ def test_entries_that_come_once_evict_none_that_came_twice():
     cache = ProbationCache(1600, len)
     for _ in range(2):
         cache.put("usual", "u" * 10)
-    cache.put("costly", "c" * 10, is_costly=True)
+    cache.put("costly", "c" * 10, is_slow=True)
     for number in range(1000):
         cache.put(number, "n" * 10)
     assert cache.get("usual") and cache.get("costly")

@@ -10,7 +10,7 @@ import pytest
 import torch
 from gadserve.hosting.channels import Beside, Forker
 from gadserve.hosting.hosts import Hosts, Results, Wanted
-from gadserve.hosting.orders import Parcel
+from gadserve.hosting.orders import Parcel, Prices
 from gadserve.hosting.placement import Placement
 from gadserve.hosting.shares import Shares
 from gadserve.rollout.messages import End, Report
@@ -56,7 +56,7 @@ class Batched(Engine):
             self.hosts.remove(key)
 
     def step(self):
-        hosts, drafts = self.hosts, self.hosts.prepare(set(self.hosts.drafting), 0.15)
+        hosts, drafts = self.hosts, self.hosts.prepare(set(self.hosts.drafting), Prices(0.15))
         keys = [key for key in hosts.held if key not in hosts.waiting]
         rooms = {key: len(drafts.get(key, [()])[0]) for key in keys}
         _, dealt = hosts.advance(None, Wanted(rooms))()

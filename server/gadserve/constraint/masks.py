@@ -161,9 +161,8 @@ class Masker:
         self._masks[state] = mask
         return mask
 
-    def is_costly(self, state: State | None) -> bool:
-        """Whether this position's mask may take XGrammar milliseconds."""
-        return self._is_slow and not self._loose and state not in self._masks
+    def knows(self, state: State) -> bool:
+        return state in self._masks
 
     def is_one_text(self, mask: Mask) -> bool:
         """Whether the allowed tokens all write the same, but for its white space and its length."""

@@ -21,6 +21,7 @@ from gadserve.hosting.orders import (
     Planned,
     Prepare,
     Prepared,
+    Prices,
     Reply,
 )
 from gadserve.hosting.placement import Placement
@@ -35,6 +36,7 @@ R = TypeVar("R", bound=Reply)
 T = TypeVar("T")
 
 _FAILED = msgspec.msgpack.encode(Report([], Ending(End.FAILED)))
+_NO_DRAFTS = Prices()
 _LOST = -1  # In the place of a host that has died.
 
 
@@ -58,7 +60,7 @@ class Wanted(NamedTuple):
 
     rooms: Mapping[str, int]  # The rollouts that draw, with the room for their drafts.
     follow: Mapping[str, list[int]] = {}  # vLLM's own drafts.
-    least_chance: float | None = None  # With it, the plan has sequels.
+    prices: Prices | None = None  # With it, the plan has sequels.
 
 
 class Hosts:
@@ -87,7 +89,7 @@ class Hosts:
             self._unsent[host].left.append(key)
 
     def prepare(
-        self, drafting: Iterable[str] = (), least_chance: float = 1.0
+        self, drafting: Iterable[str] = (), prices: Prices = _NO_DRAFTS
     ) -> dict[str, tuple[list[int], float]]:
         """Begin the rollouts whose grammars have loaded. Return the drafts that were asked for."""
         due, self._unsent = self._unsent, defaultdict(Prepare)
@@ -95,7 +97,7 @@ class Hosts:
         for key in drafting:
             due[self.held[key]].drafting.append(key)
         for host in {*due, *map(self.held.__getitem__, self.waiting)}:
-            due[host].least_chance = least_chance
+            due[host].prices = prices
         drafts: dict[str, tuple[list[int], float]] = {}
         self._send(due)
         for prepared in self._receive(due, Prepared).values():
@@ -128,7 +130,7 @@ class Hosts:
         self._shares.provide({host: masks_needed(own.values()) for host, own in by_host.items()})
         self.outlooks = {}
         return {
-            host: Draw(own, followed[host], wanted.least_chance, *self._shares.take(host))
+            host: Draw(own, followed[host], wanted.prices, *self._shares.take(host))
             for host, own in by_host.items()
         }
 

@@ -1,5 +1,6 @@
 """What the engine tells its hosts in a step, and what they reply."""
 
+import math
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -25,13 +26,20 @@ class Arrival(Struct, array_like=True):
     supplies: Supplies
 
 
+class Prices(NamedTuple):
+    """Which guesses pay in a step."""
+
+    least_chance: float = 1.0
+    seconds: float = math.inf  # From the order on, a host has so long to make masks for them.
+
+
 class Prepare(Struct, array_like=True, tag=True):
     """Before a step is scheduled."""
 
     left: list[str] = []
     arrivals: list[Arrival] = []
     drafting: list[str] = []  # Rollouts with no draw in flight, which are to make a draft.
-    least_chance: float = 1.0
+    prices: Prices = Prices()
 
 
 class Prepared(Struct, array_like=True):
@@ -57,7 +65,7 @@ class Draw(Struct, array_like=True):
 
     rooms: dict[str, int]  # The rollouts that draw, and the room for their drafts.
     follow: dict[str, list[int]]  # vLLM's own drafts.
-    least_chance: float | None
+    prices: Prices | None  # With them, the plan has sequels.
     places: tuple[int, int]  # The range of the pool that is this host's.
     renewed: bool  # What the host left in the pool is gone.
 

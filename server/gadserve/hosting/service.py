@@ -40,11 +40,14 @@ class Service:
             case Prepare():
                 return self._prepare(order)
             case Advance(absorb, draw):
+                if draw and draw.prices:
+                    self.host.deadline.set(draw.prices.seconds)
                 absorbed = self._absorb(absorb) if absorb else None
                 return Advanced(absorbed, self._draw(draw) if draw else None)
 
     def _prepare(self, order: Prepare) -> Prepared:
-        host = self.host
+        host, (least_chance, seconds) = self.host, order.prices
+        host.deadline.set(seconds)
         for arrival in order.arrivals:
             self._add(arrival)
         for key in order.left:
@@ -52,7 +55,7 @@ class Service:
             self._waiting.discard(key)
         begun = {key: host.takes_drafts(key) for key in self._waiting if host.ready(key)}
         self._waiting -= begun.keys()
-        drafts = ((key, host.draft(key, order.least_chance)) for key in order.drafting)
+        drafts = ((key, host.draft(key, least_chance)) for key in order.drafting)
         return Prepared(begun, {key: (d.tokens, sum(d.chances)) for key, d in drafts if d})
 
     def _add(self, arrival: Arrival) -> None:
@@ -66,7 +69,8 @@ class Service:
             self._pool = Pooled(range(*order.places))
         for key, tokens in order.follow.items():
             self.host.follow(key, tokens)
-        return Planned(*self.host.plan(order.rooms, self._pool, order.least_chance))
+        least_chance = order.prices.least_chance if order.prices else None
+        return Planned(*self.host.plan(order.rooms, self._pool, least_chance))
 
     def _absorb(self, order: Absorb) -> Absorbed:
         results, absorbed = unpack(order.results, order.peeks), Absorbed({}, {})

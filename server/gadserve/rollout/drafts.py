@@ -15,6 +15,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from gadserve.constraint.reader import Cursor
+from gadserve.rollout.deadline import Deadline
 from gadserve.rollout.guesses import Guess, Guesser, style_of
 from gadserve.rollout.places import Place
 from gadserve.rollout.plan import Outlook
@@ -31,6 +32,9 @@ class Sequels:
     drafts: dict[tuple[int, int], Draft] = field(default_factory=dict)  # By offset and token.
     packed: bytes = b""
     outlook: Outlook | None = None  # None where they promise nothing.
+
+
+NO_SEQUELS = Sequels()
 
 
 @dataclass(slots=True)
@@ -60,24 +64,22 @@ class Draft:
 
 
 class Drafter:
-    """A token is drafted if its chance is at least `least`."""
+    """A token is drafted if its chance is at least `least`.
 
-    def __init__(self, walk: Walk, guesser: Guesser) -> None:
-        self._walk, self._guesser = walk, guesser
+    Past the deadline no new mask is made for a guess, so a draft ends where the known ones do.
+    """
 
-    def draft(
-        self, cursor: Cursor | None, before: list[int], least: float, is_ahead: bool = False
-    ) -> Draft:
-        """Return the draft that follows the tokens taken and then those `before`.
+    def __init__(self, walk: Walk, guesser: Guesser, deadline: Deadline) -> None:
+        self._walk, self._guesser, self._deadline = walk, guesser, deadline
 
-        One that `is_ahead` is made while steps overlap, and waits for no slow mask.
-        """
+    def draft(self, cursor: Cursor | None, before: list[int], least: float) -> Draft:
+        """Return the draft that follows the tokens taken and then those `before`."""
         place = self._usual_place(cursor, before)
         if not (cursor and place and place.shared):
-            return self._chain(cursor, place, before, least, is_ahead)
+            return self._chain(cursor, place, before, least)
         known, key = self._walk.chart.drafts, (place, style_of(cursor), least)
         if (draft := known.get(key)) is None:
-            draft = self._chain(cursor, place, before, least, is_ahead)
+            draft = self._chain(cursor, place, before, least)
             if draft.shared:
                 known[key] = draft
         return draft
@@ -139,10 +141,10 @@ class Drafter:
                 if not goes_on:
                     ending += chance
                     continue
-                if self._is_costly(after):
+                if self._is_too_late(after):
                     shared = False  # Its mask may be known by the next time.
                     continue
-                sequel = self.draft(after, [*draft.tokens[:offset], token], least, is_ahead=True)
+                sequel = self.draft(after, [*draft.tokens[:offset], token], least)
                 sequels.drafts[offset, token], shared = sequel, shared and sequel.shared
                 for index, own in enumerate(sequel.chances):
                     chances[index] += chance * own
@@ -156,12 +158,7 @@ class Drafter:
         return sequels
 
     def _chain(
-        self,
-        cursor: Cursor | None,
-        place: Place | None,
-        before: list[int],
-        least: float,
-        is_ahead: bool,
+        self, cursor: Cursor | None, place: Place | None, before: list[int], least: float
     ) -> Draft:
         draft, chance, guesser = Draft([], [], [], [], shared=True), 1.0, self._guesser
         while True:
@@ -178,8 +175,10 @@ class Drafter:
             if not guesses or (chance := chance * guesses[0].chance) < least:
                 return draft
             goes_on, cursor = self._after(cursor, place, guesses[0].token)
-            is_too_costly = is_ahead and self._is_costly(cursor)
-            if not goes_on or len(draft.tokens) == LONGEST_DRAFT or is_too_costly:
+            if not goes_on or len(draft.tokens) == LONGEST_DRAFT:
+                return draft
+            if self._is_too_late(cursor):
+                draft.shared = False
                 return draft
             draft.tokens.append(guesses[0].token)
             draft.chances.append(chance)
@@ -187,12 +186,17 @@ class Drafter:
 
     def _usual_place(self, cursor: Cursor | None, guessed: list[int]) -> Place | None:
         """Return None within a quote."""
-        return None if cursor and self._walk.is_quoting(cursor) else self._walk.place(cursor, guessed)
+        return (
+            None if cursor and self._walk.is_quoting(cursor) else self._walk.place(cursor, guessed)
+        )
 
-    def _is_costly(self, cursor: Cursor | None) -> bool:
-        return self._walk.masker.is_costly(cursor.state if cursor else None)
+    def _is_too_late(self, cursor: Cursor | None) -> bool:
+        is_known = cursor and self._walk.masker.knows(cursor.state)
+        return not is_known and self._deadline.has_passed()
 
-    def _after(self, cursor: Cursor | None, place: Place | None, token: int) -> tuple[bool, Cursor | None]:
+    def _after(
+        self, cursor: Cursor | None, place: Place | None, token: int
+    ) -> tuple[bool, Cursor | None]:
         """Return whether the text goes on after a token, and from where."""
         walk = self._walk
         if place and walk.ends(token, place):

@@ -25,7 +25,8 @@ from gadserve.index.matching import SpanMatcher
 from gadserve.index.store import compile_masking, compile_reading, index_cache
 from gadserve.probation import ProbationCache
 from gadserve.rollout.contexts import compile_fingerprints
-from gadserve.rollout.drafts import Draft
+from gadserve.rollout.deadline import Deadline
+from gadserve.rollout.drafts import NO_SEQUELS, Draft, Sequels
 from gadserve.rollout.guesses import Guesser
 from gadserve.rollout.habits import Habits
 from gadserve.rollout.messages import End, Ending, Report, RolloutRequest, Supplies
@@ -89,6 +90,7 @@ class Host:
         self._ended: dict[str, End] = {}
         self._using: dict[str, str] = {}  # Each rollout's grammar.
         self.running: dict[str, Rollout] = {}
+        self.deadline = Deadline()
 
     def __len__(self) -> int:
         return len(self.running) + len(self._waiting) + len(self._ended)
@@ -101,8 +103,7 @@ class Host:
         loaded = self._grammars.get(grammar)
         if loaded is None and grammar in supplies:
             (program,) = supplies[grammar]
-            loaded = _Loaded(self._load(program, request.loading), len(program))
-            self._grammars.put(grammar, loaded, is_costly=request.loading == Loading.YIELDING)
+            loaded = self._load(grammar, program, request.loading)
         if loaded is None or matchers is None:
             self._ended[key] = End.MISSING
         else:
@@ -148,19 +149,20 @@ class Host:
 
         With `least_chance`, the plan has sequels for a step that is scheduled ahead.
         """
-        sheet, outlooks = Sheet(), {}
+        sheet = Sheet()
         for key, room in rooms.items():
             if rollout := self.running.get(key):
                 first = len(sheet.rows)
                 try:
                     rollout.plan(sheet, pool, room, least_chance)
+                    sheet.keys.append(key)
                 except Exception:
                     del sheet.rows[first:], sheet.offsets[first:]
                     self._fail(key)
-                    continue
-                sheet.keys.append(key)
-                if outlook := rollout.sequels.outlook:
-                    outlooks[key] = outlook
+        # Sequels come last, since they alone can be cut short.
+        sequels = {key: self._sequels(key, least_chance) for key in sheet.keys}
+        sheet.sequels = [each.packed for each in sequels.values()]
+        outlooks = {key: each.outlook for key, each in sequels.items() if each.outlook}
         return Plan.of(sheet, pool.take_uploads()), outlooks
 
     def absorb(self, key: str, count: int, results: Sequence[Drawn]) -> tuple[int, Report | None]:
@@ -184,17 +186,27 @@ class Host:
             logger.exception("The survey of a grammar failed.")
         return True
 
-    def _load(self, program: bytes, loading: Loading) -> Future[Masker]:
-        if loading != Loading.ON_DEMAND:
-            is_slow = loading == Loading.YIELDING  # Its threads take only what cores have to spare.
-            loader = self._slow_loader if is_slow else self._loader
-            return loader.submit(Masker.precompiled, program, self._vocabulary, is_slow)
-        loaded = Future[Masker]()
+    def _sequels(self, key: str, least_chance: float | None) -> Sequels:
         try:
-            loaded.set_result(Masker(program, self._vocabulary))
-        except Exception as fault:
-            loaded.set_exception(fault)
-        return loaded
+            return (
+                NO_SEQUELS if least_chance is None else self.running[key].look_ahead(least_chance)
+            )
+        except Exception:
+            self._fail(key)
+            return NO_SEQUELS
+
+    def _load(self, grammar: str, program: bytes, loading: Loading) -> _Loaded:
+        is_slow = loading == Loading.YIELDING
+        if loading == Loading.ON_DEMAND:
+            masker = Future[Masker]()
+            try:
+                masker.set_result(Masker(program, self._vocabulary))
+            except Exception as fault:
+                masker.set_exception(fault)
+        else:
+            loader = self._slow_loader if is_slow else self._loader
+            masker = loader.submit(Masker.precompiled, program, self._vocabulary, is_slow)
+        return self._grammars.put(grammar, _Loaded(masker, len(program)), is_slow)
 
     def _begin(self, waiting: _Waiting) -> Rollout:
         request, prompt, loaded, matchers = waiting
@@ -208,7 +220,7 @@ class Host:
         walk = new_walk(request.start.prefix)
         if chart.is_new and walk.cursor:
             self._surveys.append(_survey(partial(new_walk, request.start.prefix), habits))
-        return Rollout(request, walk, values, habits, prompt)
+        return Rollout(request, walk, values, habits, prompt, self.deadline)
 
     def _matchers_of(
         self, request: RolloutRequest, supplies: Supplies

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from random import Random
 
 from gadserve.constraint.expr import Flag
-from gadserve.rollout.drafts import Draft, Drafter, Sequels
+from gadserve.rollout.deadline import Deadline
+from gadserve.rollout.drafts import NO_SEQUELS, Draft, Drafter, Sequels
 from gadserve.rollout.endings import ending_after, has_usual_end
 from gadserve.rollout.forks import Untaken, fork
 from gadserve.rollout.guesses import Guesser
@@ -26,11 +27,10 @@ from gadserve.rollout.walk import Walk
 from gadserve.sampler.rows import Drawn
 
 _PROSE = int(Flag.PROSE)
-_NO_SEQUELS = Sequels()
 
 
 class Rollout:
-    """In each step of the engine it may be asked for a `draft`. Then it `plan`s, and `absorb`s."""
+    """In each step of the engine it may be asked for a `draft`. Then it plans, and absorbs."""
 
     def __init__(
         self,
@@ -39,6 +39,7 @@ class Rollout:
         values: Values | None,
         habits: Habits,
         prompt: array[int],
+        deadline: Deadline,
     ) -> None:
         self.settings, self._start = settings, start = request.settings, request.start
         self._walk, random = walk, Random(start.seed)
@@ -61,10 +62,9 @@ class Rollout:
         self._guesser = Guesser(
             walk, habits, prompt + array("i", start.prefix), learns=values is not None
         )
-        self._drafter = Drafter(walk, self._guesser)
+        self._drafter = Drafter(walk, self._guesser, deadline)
         self._draft: Draft | None = None  # Of the step in flight, or else of the next.
-        self.sequels = _NO_SEQUELS  # Of the step in flight.
-        self._is_ahead = False  # Its steps overlap.
+        self.sequels = NO_SEQUELS  # Of the step in flight.
         self._tables: list[Table] = []
         self._first_row = 0
         self._unreported: list[Step] = []
@@ -74,7 +74,7 @@ class Rollout:
     def draft(self, least_chance: float) -> Draft:
         """Return the tokens worth scoring together with the next draw. None is in flight."""
         if self._draft is None:
-            self._draft = self._drafter.draft(self._walk.cursor, [], least_chance, self._is_ahead)
+            self._draft = self._drafter.draft(self._walk.cursor, [], least_chance)
         return self._draft
 
     def follow(self, tokens: list[int]) -> None:
@@ -82,23 +82,24 @@ class Rollout:
         self._draft = self._drafter.following(tokens)
 
     def plan(self, plan: Sheet, pool: Pooled, room: int, least_chance: float | None) -> None:
-        """Add a step with at most `room` drafted tokens. With a chance, add its sequels too."""
+        """Add a step with at most `room` drafted tokens. With a chance, guess at each draw."""
         made = len(self._walk.tokens) - len(self._start.prefix)
-        self._is_ahead = looks_ahead = self.drafts and least_chance is not None
         if self._draft is not None:
             draft = self._drafter.with_places(self._draft.cut(room))
         elif isinstance(kind := self._start.kind, Score):
             draft = Draft([], [], [self._walk.place_of_one(kind.tokens[made])], [[]])
         else:
-            draft = self._drafter.one_draw(least_chance if looks_ahead else None)
-        sequels = _NO_SEQUELS
-        if looks_ahead and least_chance is not None and any(draft.guesses):
-            sequels = self._drafter.sequels(draft, least_chance)
-        self._draft, self.sequels, self._first_row = draft, sequels, len(plan.rows)
+            draft = self._drafter.one_draw(least_chance if self.drafts else None)
+        self._draft, self.sequels, self._first_row = draft, NO_SEQUELS, len(plan.rows)
         self._tables = self._rows.write(draft, made, plan, pool)
         plan.sizes.append(len(plan.rows) - self._first_row)
         plan.drafts.append(draft.tokens)
-        plan.sequels.append(sequels.packed)
+
+    def look_ahead(self, least_chance: float) -> Sequels:
+        """Return the sequels of the step that has just been planned."""
+        if self.drafts and self._draft and any(self._draft.guesses):
+            self.sequels = self._drafter.sequels(self._draft, least_chance)
+        return self.sequels
 
     def absorb(self, count: int, results: Sequence[Drawn]) -> int:
         """Take in the first `count` draws. Return how many were used before the rollout ended.

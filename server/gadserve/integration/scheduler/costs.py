@@ -4,6 +4,7 @@ A step's time is fitted as a fixed part, a part for each token, and one for each
 that it loses: the full graph of a batch with one token a request, and any graph past a size.
 """
 
+import math
 import time
 from collections.abc import Callable
 
@@ -42,6 +43,11 @@ class Costs:
         plain = self._seconds(self._features(load, mixed=has_prefill))
         drafting = self._seconds(self._features(load + drafted, mixed=True))
         return (load + accepted) * plain > load * drafting
+
+    def forecast(self, tokens: int, requests: int) -> float:
+        """Return the seconds of a step, or infinity until some have been measured."""
+        features = self._features(tokens, mixed=tokens > requests)
+        return self._seconds(features) if self._is_fitted else math.inf
 
     def step_ended(self, tokens: int, requests: int, goes_on: bool) -> None:
         """`goes_on` says that the next step has no wait for work before it."""

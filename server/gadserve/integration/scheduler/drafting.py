@@ -7,12 +7,16 @@ from vllm.platforms import current_platform
 from vllm.v1.request import Request, RequestStatus
 
 from gadserve.hosting.hosts import Hosts
+from gadserve.hosting.orders import Prices
 from gadserve.integration.scheduler.costs import Costs
 from gadserve.integration.wire import uses_v2_runner
 from gadserve.rollout.plan import PLACEHOLDER, draft_room
 
 _CPU_STEP_IN_TOKENS, _GPU_STEP_IN_TOKENS = 16, 200
 _LIKELY_END = 0.6
+# Of a step's time, what a host may take before it makes no more masks for guesses. The rest is
+# for the engine, which must launch the step's draw and the next step.
+_SHARE_FOR_SEQUELS, _SHARE_FOR_DRAFTS = 0.45, 0.25
 
 
 def _samples_drafts(config: VllmConfig) -> bool:
@@ -52,7 +56,13 @@ class Drafting:
             _CPU_STEP_IN_TOKENS if is_cpu else _GPU_STEP_IN_TOKENS,
             (config.compilation_config.max_cudagraph_capture_size or 0) if has_graphs else 0,
         )
-        self.least_chance = 1.0
+        self._overlaps = bool(config.scheduler_config.async_scheduling)
+        self._least_chance = 1.0
+
+    def prices(self, tokens: int, requests: int) -> Prices | None:
+        """Return those for the sequels of a step, if the next is scheduled while it runs."""
+        seconds = _SHARE_FOR_SEQUELS * self.costs.forecast(tokens, requests)
+        return Prices(self._least_chance, seconds) if self._overlaps else None
 
     def assign(
         self, requests: Mapping[str, Request], drawing: set[str], load: int, step: int
@@ -61,10 +71,11 @@ class Drafting:
 
         `load` requests are running, and `step` is the number of the one to come.
         """
-        hosts, self.least_chance = self._hosts, self.costs.least_chance(load)
+        hosts, self._least_chance = self._hosts, self.costs.least_chance(load)
         resting = hosts.drafting - drawing
         decoding = [key for key in resting if _is_decoding(requests[key])]
-        drafts = hosts.prepare(decoding, self.least_chance)
+        seconds = _SHARE_FOR_DRAFTS * self.costs.forecast(load, load)
+        drafts = hosts.prepare(decoding, Prices(self._least_chance, seconds))
         for key in decoding:
             requests[key].spec_token_ids = []
         for key, (size, accepted, ending) in hosts.outlooks.items():

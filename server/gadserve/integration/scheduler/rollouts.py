@@ -60,6 +60,11 @@ def _host_processes(config: VllmConfig) -> int:
     return 0 if config.device_config.device_type == "cpu" or spare < 2 else min(spare, _MOST_HOSTS)
 
 
+def _size(step: Any) -> tuple[int, int]:
+    """Return a step's tokens and its requests."""
+    return step.total_num_scheduled_tokens, len(step.num_scheduled_tokens)
+
+
 class _Rollouts(_Base):  # type: ignore[misc]
     def __init__(self, vllm_config: VllmConfig, **kwargs: Any) -> None:
         super().__init__(vllm_config=vllm_config, **kwargs)
@@ -159,8 +164,8 @@ class _Rollouts(_Base):  # type: ignore[misc]
         drafts = {key: tokens for key, tokens in given.items() if key in rooms}
         rooms.update(zip(drafts, map(len, drafts.values()), strict=True))
         self._drawing.update(rooms)
-        least = self._drafting.least_chance if self._drafting and self._overlaps else None
-        return Wanted(rooms, drafts if self._follows else {}, least)
+        prices = self._drafting.prices(*_size(step)) if self._drafting else None
+        return Wanted(rooms, drafts if self._follows else {}, prices)
 
     def update_from_output(self, step: Any, output: Any) -> Any:
         if dealt := self._dealt.pop(id(step), None):
@@ -168,8 +173,7 @@ class _Rollouts(_Base):  # type: ignore[misc]
         else:
             by_client = super().update_from_output(step, output)
         if self._drafting:
-            tokens, requests = step.total_num_scheduled_tokens, len(step.num_scheduled_tokens)
-            self._drafting.costs.step_ended(tokens, requests, goes_on=bool(self.running))
+            self._drafting.costs.step_ended(*_size(step), goes_on=bool(self.running))
         return by_client
 
     def _update_rollouts(self, step: Any, output: Any, dealt: Dealt) -> Any:
