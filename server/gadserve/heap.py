@@ -6,10 +6,11 @@ import gc
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # The parameters of `mallopt`.
 
 
-def collect_seldom() -> None:
-    """A step makes thousands of objects that die with it. Collected every 700, as is usual, they
-    would be looked at several times. Full collections come about as often as before."""
-    gc.set_threshold(20_000, 2, 2)
+def collect_seldom(makes_cycles: bool = True) -> None:
+    """A step makes hundreds of objects that die with it. Collected every 700, as is usual, they
+    would be looked at several times. A collection of far more would outlast a GPU's step, as a
+    full one does. A process that leaves next to no cycles behind seldom needs that."""
+    gc.set_threshold(2_000, 3, 40 if makes_cycles else 400)
 
 
 def map_large_buffers() -> None:

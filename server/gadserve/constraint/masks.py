@@ -86,6 +86,8 @@ class Matcher:
 class Masker:
     """One compiled constraint, shared by all its rollouts. A slow one is slow to compile."""
 
+    _tracker: Tracker | None = None
+
     def __init__(self, encoded: bytes, vocabulary: Vocabulary, is_slow: bool = False) -> None:
         program = msgspec.msgpack.decode(encoded, type=Program)
         self.vocabulary, self.grammar, self._loose = vocabulary, program.grammar, program.loose
@@ -102,6 +104,9 @@ class Masker:
         self._fixed_bytes += self.stand_ins.memory() if self.stand_ins else 0
         self._forget()
 
+    def __del__(self) -> None:
+        self._release()
+
     @classmethod
     def precompiled(cls, encoded: bytes, vocabulary: Vocabulary, is_slow: bool = False) -> Masker:
         masker = cls(encoded, vocabulary, is_slow)
@@ -115,7 +120,12 @@ class Masker:
         self._fixed_bytes += compiled.memory_size_bytes
         return compiled
 
+    def _release(self) -> None:
+        if self._tracker:
+            self._tracker.release()
+
     def _forget(self) -> None:
+        self._release()
         self._tracker = Tracker(self.grammar) if self.grammar else None
         self._masks: dict[State, Mask] = {}
         self._distinct: dict[bytes, Mask] = {}  # By the bits that XGrammar gave, or their own.

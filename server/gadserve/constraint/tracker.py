@@ -125,6 +125,13 @@ class Tracker:
         """A measure of the memory held: the interned objects."""
         return len(self._rests) + len(self._frames) + len(self._states)
 
+    def release(self) -> None:
+        """Forget the positions. They form cycles, which only a full collection would free."""
+        for state in self._states.values():
+            state.edges.clear()
+        self._states.clear()
+        del self.start
+
     def state(self, seeds: tuple[_Item, ...]) -> State:
         if (state := self._states.get(seeds)) is None:
             key = (*self._close(seeds), self._indent(seeds))

@@ -43,7 +43,7 @@ def main() -> None:
     with engine.makefile("rb") as stream:
         service = Service(Host(Vocabulary.deserialised(stream.readline())))
     map_large_buffers()
-    collect_seldom()
+    collect_seldom(makes_cycles=False)
     gc.freeze()
     engine.sendall(b".")
     while sockets := socket.recv_fds(engine, 1, 1)[1]:

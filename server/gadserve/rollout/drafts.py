@@ -85,15 +85,18 @@ class Drafter:
         return draft
 
     def with_places(self, draft: Draft) -> Draft:
-        """Complete a draft that follows the tokens taken."""
-        if len(draft.places) < len(draft.guesses):
-            walk, cursor, before = self._walk, self._walk.cursor, draft.tokens[: len(draft.places)]
-            cursor = cursor and cursor.advance(walk.vocabulary.text(before)) if before else cursor
-            draft.places.append(walk.place(cursor, before))
-            for token in draft.tokens[len(before) :]:
-                before.append(token)
-                cursor = cursor and cursor.advance(walk.vocabulary.tokens[token])
-                draft.places.append(walk.place(cursor, before))
+        """Complete a draft that follows the tokens taken, or cut it where time runs out."""
+        if len(draft.places) == len(draft.guesses):
+            return draft
+        walk, cursor = self._walk, self._walk.cursor
+        for offset in range(len(draft.guesses)):
+            if cursor and offset:
+                cursor = cursor.advance(walk.vocabulary.tokens[draft.tokens[offset - 1]])
+            if offset < len(draft.places):
+                continue
+            if offset and self._deadline.has_passed():
+                return draft.cut(offset - 1)
+            draft.places.append(walk.place(cursor, draft.tokens[:offset]))
         return draft
 
     def one_draw(self, least: float | None) -> Draft:
