@@ -155,6 +155,13 @@ def test_a_grammar_spreads_only_as_its_hosts_fill_and_a_search_stays():
     assert placement.place(parcel("6")) == (1, {})
 
 
+def test_the_new_grammars_of_one_step_go_to_different_hosts():
+    placement = Placement(4)
+    placement.loads[1:] = [3, 3, 3]
+    parcels = (Parcel(0, name, b"", [name], {name: [b"g"]}) for name in "abcd")
+    assert sorted(placement.place(each)[0] for each in parcels) == [0, 1, 2, 3]
+
+
 @given(st.lists(st.dictionaries(st.integers(0, 3), st.integers(0, 25)), max_size=8))
 @settings(derandomize=True)
 def test_shares_of_the_pool_suffice_never_overlap_and_announce_each_change(steps):

@@ -1,5 +1,7 @@
 """A step that is scheduled before the last one's draws are back draws what any other would."""
 
+import math
+
 import pytest
 from gadserve.constraint.mask import Mask
 from gadserve.integration.scheduler.costs import Costs
@@ -29,7 +31,7 @@ class Ahead(Engine):
         room = sent.outlook.size if sent.outlook else 0
         plan, _ = self.host.plan({key: room}, self.pool, least_chance=0.15)
         drafts = [draft.tokens[:room] for draft in sent.drafts.values()]
-        assert plan.drafts[0] in [[], *drafts]
+        assert any(plan.drafts[0] == draft[: len(plan.drafts[0])] for draft in [[], *drafts])
         return plan
 
 
@@ -51,7 +53,15 @@ class Surveying(Engine):
         return super().plan(key)
 
 
-@pytest.fixture(params=[Ahead, Following, Surveying])
+class Late(Ahead):
+    """Its host has time for guesses in every third step."""
+
+    def plan(self, key):
+        self.host.deadline.set(-1 if self.steps % 3 else math.inf)
+        return super().plan(key)
+
+
+@pytest.fixture(params=[Ahead, Late, Following, Surveying])
 def other(request, engine):
     other = request.param(engine.vocabulary)
     other.constraints = engine.constraints
@@ -62,6 +72,33 @@ async def test_a_seed_gives_the_answer_that_it_gives_without_drafts(engine, othe
     for seed in range(20):
         (plain,) = await engine.answer(MODEL, SPEC, seed=seed, drafts=False)
         assert content((await other.answer(MODEL, SPEC, seed=seed))[0]) == content(plain)
+
+
+QUOTED = schema_spec(closed(q={"type": "string", "x-check": {"quote": {"of": "text"}}}))
+CONTEXT = {"context": {"text": 'We pay "twice" a year.\nWe pay no fees, and we pay on time.'}}
+QUOTING = toy.scripted({'{"q":"We pay no fees"}': 1, '{"q":"we pay on time."}': 1, '{"q":"We"}': 1})
+
+
+async def test_a_quote_is_drafted_from_its_passage_and_drawn_as_without_drafts(engine, other):
+    tokens = 0
+    for seed in range(12):
+        (plain,) = await engine.answer(QUOTING, QUOTED, CONTEXT, seed=seed, drafts=False)
+        assert content((await other.answer(QUOTING, QUOTED, CONTEXT, seed=seed))[0]) == content(
+            plain
+        )
+        tokens += plain.report["alignment"]["tokens"]
+    assert other.steps < 0.75 * tokens or isinstance(other, Late | Following)
+
+
+async def test_past_its_deadline_a_host_makes_only_the_masks_that_it_draws_by(engine):
+    counts = []
+    for seconds in (-1, math.inf):
+        ahead = Ahead(engine.vocabulary)
+        ahead.constraints = engine.constraints
+        ahead.host.deadline.set(seconds)
+        (choice,) = await ahead.answer(MODEL, SPEC, seed=0)
+        counts.append(ahead.steps / choice.report["alignment"]["tokens"])
+    assert counts[0] == 1 > 2 * counts[1]
 
 
 async def test_learned_sequels_keep_the_posterior_and_save_steps(engine):

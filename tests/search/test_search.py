@@ -203,7 +203,8 @@ async def test_grammars_used_once_count_in_full_against_the_cache(engine):
 
 async def query(engine, texts, prompt="", **fields):
     language = {"name": "sqlite", "ddl": "CREATE TABLE t (a, b); CREATE TABLE u (c)"}
-    spec = Spec("grammar", (await resolve(LanguageSpec(**language), Config())).ebnf, tracked=False)
+    ebnf = (await resolve(LanguageSpec(**language), Config())).ebnf
+    spec = Spec("grammar", ebnf, tracked=False, ours=True)
     fields["language"] = language
     given = {"seed": 0, "temperature": 0, "prompt": prompt}
     (choice,) = await engine.answer(toy.scripted(texts), spec, fields, **given)

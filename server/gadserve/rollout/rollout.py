@@ -152,7 +152,9 @@ class Rollout:
         ending = None
         if ends or not (self._has_usual_end and 0 < distance < self.settings.max_tokens - depth):
             ending = ending_after(walk, self.settings, self._start, token, after, ends)
-        cut = ending is not None or walk.cuts(place, after)
+        # A refused token rejects its draw, so it settles nothing.
+        is_refused = ending is not None and ending.kind == End.REFUSED
+        cut = not is_refused and (ending is not None or walk.cuts(place, after))
 
         learns = place.learnable and steering.is_on
         context = steering.context(place, table, drawn, cut) if learns else None
@@ -161,7 +163,8 @@ class Rollout:
 
         score, rest = self._scores(place, drawn, any_passage)
         value = table.by_token.get(token, table.default)
-        verdict = self._test.step(depth, score, value, rest, cut, _is_judged(place, cut))
+        is_judged = _is_judged(place, cut)
+        verdict = None if is_refused else self._test.step(depth, score, value, rest, cut, is_judged)
         step = Step(
             token,
             score,
