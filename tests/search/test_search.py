@@ -201,12 +201,12 @@ async def test_grammars_used_once_count_in_full_against_the_cache(engine):
     assert engine.host._grammars.size - before >= held
 
 
-async def query(engine, texts, prompt="", **fields):
+async def query(engine, texts, prompt="", max_tokens=64, **fields):
     language = {"name": "sqlite", "ddl": "CREATE TABLE t (a, b); CREATE TABLE u (c)"}
     ebnf = (await resolve(LanguageSpec(**language), Config())).ebnf
     spec = Spec("grammar", ebnf, tracked=False, ours=True)
     fields["language"] = language
-    given = {"seed": 0, "temperature": 0, "prompt": prompt}
+    given = {"seed": 0, "temperature": 0, "prompt": prompt, "max_tokens": max_tokens}
     (choice,) = await engine.answer(toy.scripted(texts), spec, fields, **given)
     return content(choice), [repair["was"] for repair in choice.report["verification"]["repairs"]]
 
@@ -220,6 +220,21 @@ async def test_a_column_that_no_table_has_is_revised(engine):
 async def test_a_name_that_the_mask_changed_is_listed_as_a_repair(engine):
     texts = {"SELECT a FROM ts": 9, "SELECT a FROM t": 1}
     assert await query(engine, texts) == ("SELECT a FROM t", ["SELECT a FROM ts"])
+
+
+@pytest.mark.parametrize("max_tokens", [48, 2000])
+async def test_a_query_that_runs_on_past_an_unknown_name_is_refused_for_that_name(
+    engine, max_tokens
+):
+    texts, steps = {"SELECT a FROM ts": 9, "SELECT a FROM t" + " JOIN u" * 200: 1}, engine.steps
+    with pytest.raises(ChecksFailed, match="no such table: ts"):
+        await query(engine, texts, max_tokens=max_tokens)
+    assert engine.steps - steps < 400
+
+
+async def test_a_query_that_is_only_long_is_cut_short(engine):
+    with pytest.raises(CutShort):
+        await query(engine, {"SELECT a FROM t WHERE b IN (" + "1, " * 40 + "2)": 1})
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,11 @@ from gadserve.answer.findings import changes_of, failures_of
 from gadserve.answer.inspection import Inspection
 from gadserve.answer.model import Model
 from gadserve.answer.plausibility import Plausibility
+from gadserve.answer.programs import Repairs
 from gadserve.answer.streaming import Stream
 from gadserve.answer.tally import Tally
-from gadserve.conflict import programs
 from gadserve.conflict.probe import Prober
 from gadserve.errors import ChecksFailed
-from gadserve.languages import Language
 from gadserve.rollout.messages import End, Ending
 from gadserve.search import estimates
 from gadserve.search.errors import NoValidText, OutOfBudget
@@ -26,6 +25,7 @@ from gadserve.search.tree import Node, offset_of
 
 # Beside `retries`: regenerations for keywords that the mask cannot enforce, and for repeats.
 _FREE_ATTEMPTS = 24
+_TOKENS_A_LOOK = 16  # So often, an unfinished program is compared with the one meant.
 
 
 @dataclass
@@ -40,7 +40,6 @@ class Attempts:
     retries: int
     stream: Stream
     count: int = 0
-    _repaired_a_query: bool = False
     _failed_texts: set[bytes] = field(default_factory=set)
     _charged: int = 0  # The failures that count against `retries`.
     _rejected: list[Candidate] = field(default_factory=list)  # Those that truly failed a check.
@@ -49,11 +48,20 @@ class Attempts:
         self._prober = Prober(self.search, self.request.relaxed, self.model.spell)
         self._history = History(self.request, self.thought, self.search.tree.greedy)
         self._plausibility = Plausibility(self.search.tree.greedy)
+        self._repairs, parsed = None, self.request.parsed
+        if parsed.language:
+            self._repairs = Repairs(
+                parsed.language,
+                self._prober,
+                self.model.prompt,
+                parsed.options.checks,
+                self._rejected,
+            )
 
     @property
     def filtered(self) -> bool:
         """Whether a repair had to be plausible, so that the draw is not the posterior's."""
-        return self._plausibility.has_judged or self._repaired_a_query
+        return self._plausibility.has_judged or bool(self._repairs and self._repairs.has_judged)
 
     async def run(self) -> tuple[Candidate, Changes]:
         """Return the answer, and how it differs from what the model first wrote."""
@@ -64,8 +72,9 @@ class Attempts:
             raise refusals.sent_in_vain(answer, self.count)
         if answer.edits:
             self._refuse_if_too_long(answer)
-        if language := self.request.parsed.language:
-            changes = await self._program_changes(answer, language)
+        if self._repairs:
+            await self._repairs.judge(answer, self.count, final=True)
+            changes = await self._repairs.changes()
         else:
             changes = self._history.changes(answer)
         changed = changes_of(self.request, changes, answer.text, self.thought)
@@ -143,6 +152,10 @@ class Attempts:
                     inspection, tip = self._inspection(), self.search.tree.root
                 candidate, ending = inspection.candidate, node.ending
                 self._extend(candidate, node.lineage(tip))
+                if self._repairs and _may_run_on(tip, node):
+                    await self._repairs.judge(candidate, self.count + 1, final=False)
+                if ending:
+                    self._refuse_if_cut_short(candidate, ending)
                 tip = node
                 if ending or self.search.settings.live:
                     await inspection(self.stream.sent_bytes(candidate))
@@ -164,32 +177,6 @@ class Attempts:
         candidate.drawn += self.model.spell(tokens)
         if ending:
             candidate.drawn = candidate.drawn[: ending.keep]
-            self._refuse_if_cut_short(candidate, ending)
-
-    async def _program_changes(self, answer: Candidate, language: Language) -> Changes:
-        probes = self.request.parsed.options.checks
-        meant = await programs.first_meant(self._prober, language) if probes else None
-        broken = [meant] if meant else []
-        for candidate in self._rejected:
-            text = candidate.text.decode(errors="replace")
-            broken.append(programs.Broken(text, candidate.outcome.violations[0]))
-        if broken:
-            self._refuse_another_query(answer.text.decode(errors="replace"), broken, language)
-        changes = Changes()
-        for text, violation in broken:
-            changes.repair(violation, text)
-        return changes
-
-    def _refuse_another_query(
-        self, answer: str, broken: list[programs.Broken], language: Language
-    ) -> None:
-        """A query that runs only because it asks something else is worse than an error."""
-        self._repaired_a_query = bool(language.ddl)
-        # At temperature 0 the later ones are what the search made of the first.
-        meant = broken[:1] if self.search.tree.greedy else broken
-        prompt = self.model.prompt()
-        if not any(language.is_plausible_repair(answer, each.text, prompt) for each in meant):
-            raise refusals.no_plausible_repair(meant[0], self.count)
 
     def _refuse_if_too_long(self, answer: Candidate) -> None:
         if answer.token_count(self.model.encode) > self.search.settings.max_tokens:
@@ -208,3 +195,10 @@ class Attempts:
     def _error(self, candidate: Candidate) -> ChecksFailed:
         tools = self.request.parsed.tools
         return refusals.checks_failed(candidate, self.count, tools, self.thought)
+
+
+def _may_run_on(before: Node, tip: Node) -> bool:
+    """Whether it is time to look at a text that has grown to `tip` and is not whole."""
+    if tip.ending:
+        return tip.ending.kind == End.LENGTH
+    return tip.depth // _TOKENS_A_LOOK > before.depth // _TOKENS_A_LOOK

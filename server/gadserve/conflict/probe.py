@@ -46,14 +46,15 @@ class Prober:
         `signs` says that the mask may have banned a minus sign before the value.
         """
         target, start = Target(value.root.start, value.path), (await self.relaxed()).start()
+        most = last.depth + _FURTHER
         for node in suspects[:MOST_PROBES]:
             prefix, favourite = _prefix(node), node.step.favourite
             text: bytes | None = self.spell([*prefix, favourite])
             if text and self.spell([favourite]) and start.advance(text):
                 if not is_past(target, text):
-                    text = await self._once(node, [*prefix, favourite], Probe(target), last)
+                    text = await self._once(node, [*prefix, favourite], Probe(target), most)
             elif _may_hide_a_change(node, value, signs):
-                text = await self._once(node, prefix, Probe(target, node.step.token), last)
+                text = await self._once(node, prefix, Probe(target, node.step.token), most)
             else:
                 continue
             if text:
@@ -64,12 +65,12 @@ class Prober:
         """Return the whole text, unless the relaxed grammar changes nothing at this token."""
         prefix, token, most = _prefix(node), node.step.token, self.search.settings.max_tokens
         if node.refused:
-            return await self._roll([*prefix, token], Probe(), most)
-        return await self._roll(prefix, Probe(unless=token), most)
+            return await self._once(node, [*prefix, token], Probe(), most)
+        return await self._once(node, prefix, Probe(unless=token), most)
 
-    async def _once(self, node: Node, prefix: list[int], probe: Probe, last: Node) -> bytes | None:
+    async def _once(self, node: Node, prefix: list[int], probe: Probe, most: int) -> bytes | None:
         if (node, probe.target) not in self._known:
-            self._known[node, probe.target] = await self._roll(prefix, probe, last.depth + _FURTHER)
+            self._known[node, probe.target] = await self._roll(prefix, probe, most)
         return self._known[node, probe.target]
 
     async def _roll(self, prefix: list[int], probe: Probe, most: int) -> bytes | None:

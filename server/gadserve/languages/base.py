@@ -22,8 +22,11 @@ class Language(Protocol):
     def suspect_name(self, text: str) -> int | None:
         """Return the end of a name in an unfinished text that is likely to doom it."""
 
-    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
-        """Whether a program that passes may stand in for one that failed."""
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str, *, final: bool) -> bool:
+        """Whether a program that passes may stand in for one that failed.
+
+        Reject an unfinished one only if it has run on, and no continuation would be plausible.
+        """
 
 
 def unreadable(text: str, limit: int) -> Violation | None:

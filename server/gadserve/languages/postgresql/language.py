@@ -70,8 +70,8 @@ class Postgresql:
     def suspect_name(self, text: str) -> int | None:
         return self._names.stray(text, "postgresql") if self._names else None
 
-    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
-        return not self._names or is_plausible_repair(repair, meant, prompt, "postgresql")
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str, *, final: bool) -> bool:
+        return not self._names or is_plausible_repair(repair, meant, prompt, "postgresql", final)
 
     def _check_offline(self, text: str) -> Violation | None:
         try:

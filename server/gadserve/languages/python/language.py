@@ -36,7 +36,7 @@ class Python:
     def suspect_name(self, text: str) -> int | None:
         return None  # The mask knows no names, so none leads it astray.
 
-    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str, *, final: bool) -> bool:
         return True  # A program fails at its first bad line, which says too little of the rest.
 
 

@@ -47,8 +47,8 @@ class Sqlite:
     def suspect_name(self, text: str) -> int | None:
         return self._names.stray(text, "sqlite") if self._names else None
 
-    def is_plausible_repair(self, repair: str, meant: str, prompt: str) -> bool:
-        return not self._names or is_plausible_repair(repair, meant, prompt, "sqlite")
+    def is_plausible_repair(self, repair: str, meant: str, prompt: str, *, final: bool) -> bool:
+        return not self._names or is_plausible_repair(repair, meant, prompt, "sqlite", final)
 
     @property
     def _has_tables(self) -> bool:
