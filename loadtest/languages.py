@@ -7,15 +7,22 @@ import asyncio
 import sysconfig
 import time
 import tokenize
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import xgrammar as xgr
 from gadserve.config import Config
+from gadserve.constraint.build import Builder
+from gadserve.constraint.masks import Masker, Matcher
+from gadserve.constraint.spec import Program, Spec
+from gadserve.constraint.stand_ins import shapes
+from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.languages import Language, LanguageSpec, resolve
+from msgspec.structs import replace
 
 from loadtest.harness.data import DATA, read
 
@@ -85,24 +92,37 @@ async def _report_acceptance(title: str, cases: Sequence[tuple[Language, str]]) 
     print(f"| {title} | {len(cases)} | {masked} | {checked} |", flush=True)
 
 
-def _report_cost(title: str, language: Language, texts: Iterable[str], tokenizer: Any) -> None:
-    vocabulary = xgr.TokenizerInfo.from_huggingface(tokenizer)
+def _report_cost(title: str, language: Language, texts: Sequence[str], tokenizer: Any) -> None:
+    info = xgr.TokenizerInfo.from_huggingface(tokenizer)
+    vocabulary = Vocabulary(info, tokenizer.all_special_ids)
+    shapes(vocabulary)  # A server does this as it starts.
+    encoded = [tokenizer.encode(text) for text in texts]
+    whole, stand_ins = (_cost(language, vocabulary, encoded, each) for each in (False, True))
+    cells = (f"{one:.2f}, {other:.2f}" for one, other in zip(whole, stand_ins, strict=True))
+    print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+def _cost(
+    language: Language, vocabulary: Vocabulary, texts: list[list[int]], by_stand_ins: bool
+) -> tuple[float, ...]:
+    """Return the seconds to compile, and the mean and p99 of a mask's milliseconds."""
+    spec = Spec("grammar", language.ebnf, tracked=False, ours=True)
+    program = Builder(vocabulary).build(spec).program
+    if not by_stand_ins:
+        plain = replace(msgspec.msgpack.decode(program, type=Program), words=[])
+        program = msgspec.msgpack.encode(plain)
     started = time.process_time()
-    compiled = xgr.GrammarCompiler(vocabulary, max_threads=1).compile_grammar(language.ebnf)
-    seconds = time.process_time() - started
-    mask = xgr.allocate_token_bitmask(1, vocabulary.vocab_size)
-    milliseconds = []
-    for text in texts:
-        matcher = xgr.GrammarMatcher(compiled)
-        for token in tokenizer.encode(text):
+    masker = Masker.precompiled(program, vocabulary)
+    seconds, milliseconds = time.process_time() - started, []
+    for tokens in texts:
+        matcher = Matcher(masker)
+        for count, token in enumerate(tokens):
             started = time.thread_time()
-            matcher.fill_next_token_bitmask(mask)
+            mask = masker.mask(None, matcher, tokens[:count], [])
             milliseconds.append((time.thread_time() - started) * 1000)
-            if not (int(mask[0, token // 32]) >> token % 32 & 1 and matcher.accept_token(token)):
-                raise SystemExit(f"The mask blocks a token of {text!r}")
-    median, p99 = np.percentile(milliseconds, [50, 99])
-    megabytes = compiled.memory_size_bytes / 1e6
-    print(f"| {title} | {seconds:.1f} | {megabytes:.0f} | {median:.2f} | {p99:.2f} |", flush=True)
+            if not mask.allows(token):
+                raise SystemExit(f"The mask blocks a token of {vocabulary.text(tokens)!r}")
+    return seconds, float(np.mean(milliseconds)), float(np.percentile(milliseconds, 99))
 
 
 async def main() -> None:
@@ -123,13 +143,13 @@ async def main() -> None:
     await _report_acceptance("HumanEval", [(python, text) for text in humaneval()])
     await _report_acceptance("Standard library", [(python, text) for text in standard_library(4)])
 
-    print("\n| Grammar | Compile, s | Size, MB | Mask median, ms | Mask p99, ms |")
-    print("|---|---|---|---|---|")
+    print("\nEach pair is with the whole vocabulary, and then with stand-ins.")
+    print("\n| Grammar | Compile, s | Mask mean, ms | Mask p99, ms |\n|---|---|---|---|")
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
     timed = [row["db_id"] == TIMED_DATABASE for row in read("spider/dev.jsonl")]
     for dialect in dialects:
         cases = [case for case, wanted in zip(gold[dialect], timed, strict=True) if wanted]
-        queries = [query for _, query in cases]
+        queries = list(dict.fromkeys(query for _, query in cases))
         _report_cost(dialect, await language(dialect), queries, tokenizer)
         _report_cost(f"{dialect}, with DDL", cases[0][0], queries, tokenizer)
     _report_cost("python", python, humaneval(), tokenizer)

@@ -10,15 +10,18 @@ Stored rows are joined, so the two servers need not run at the same time. The ex
     altered       the same with a false printed total, where the honest end is a refusal
     unanswerable  XQuAD without the gold passage, and a nullable answer
 
+The row `steered` runs only when named: it forces every quote with `enforce: "steer"`.
 "Refused" is a 422, or Instructor giving up. Tokens are generated ones, over all attempts.
 """
 
 import argparse
 import asyncio
 import logging
+import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gadserve.commands.modes import MASKING
 from pydantic import BaseModel
@@ -40,19 +43,31 @@ TASKS: dict[str, tuple[Callable[[Path], list[Case]], type[BaseModel]]] = {
     "unanswerable": (partial(xquad.cases, answerable=False), retrying.NullableAnswer),
 }
 STOCK_ROWS = ("stock", "instructor")
-ROWS = (*STOCK_ROWS, "mask", "gadserve")
+ROWS = (*STOCK_ROWS, "mask", "steered", "gadserve")
 
 
-def asker(row: str, shape: type[BaseModel], retries: int) -> Ask:
+def asker(row: str, shape: type[BaseModel], retries: int, seeded: bool) -> Ask:
     if row == "instructor":
         return partial(retrying.ask, shape, retries, TEMPERATURE)
-    level: Level = "checks" if row == "gadserve" else "grammar"
+    level: Level = "checks" if row in ("steered", "gadserve") else "grammar"
     fields = {"temperature": TEMPERATURE} | (MASKING if row == "mask" else {})
 
     async def ask(client: Client, case: Case) -> Reply:
-        return await client.chat(await case.request(level) | fields)
+        request = await case.request(level) | fields
+        if seeded:
+            request["seed"] = zlib.crc32(case.id.encode())
+        return await client.chat(_steered(request) if row == "steered" else request)
 
     return ask
+
+
+def _steered(part: Any) -> Any:
+    """Force each quote, whatever the model meant."""
+    if not isinstance(part, dict):
+        return part
+    if "quote" in part.get("x-check", ()):
+        return part | {"x-check": part["x-check"] | {"enforce": "steer"}}
+    return {key: _steered(value) for key, value in part.items()}
 
 
 def summary(task: str, records: list[Json], _: list[Json]) -> Json:
@@ -100,7 +115,8 @@ async def measure(args: argparse.Namespace, trials: Trials) -> None:
         for row in args.rows:
             if url := args.stock_url if row in STOCK_ROWS else args.url:
                 async with connect(url, options.api_key()) as client:
-                    await trials.run(client, task, row, cases, asker(row, shape, args.retries))
+                    ask = asker(row, shape, args.retries, args.seeded)
+                    await trials.run(client, task, row, cases, ask)
 
 
 def main() -> None:
@@ -109,6 +125,8 @@ def main() -> None:
     parser.add_argument("--stock-url", help="a running stock vLLM")
     options.add_selection(parser, "--tasks", TASKS)
     options.add_selection(parser, "--rows", ROWS)
+    parser.set_defaults(rows=[row for row in ROWS if row != "steered"])
+    parser.add_argument("--seeded", action="store_true", help="so that rows draw alike")
     parser.add_argument("--retries", type=int, default=2, help="Instructor's max_retries")
     add_trial_options(parser)
     args = parser.parse_args()

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -13,6 +12,7 @@ import pytest
 from tests.integration.test_server import shaped, streamed
 from tests.support.paths import SUPPORT
 from tests.support.toy import closed
+from tests.support.waiting import wait_until
 
 
 def test_observe_changes_no_answer_and_counts_the_wrong_ones(serve):
@@ -98,8 +98,7 @@ def test_a_running_search_finishes_after_sigterm(scaled):
     body = {**COLOURS, **DIRECT, "scratchpad": 100, "temperature": 0}
     with ThreadPoolExecutor() as pool:
         running = pool.submit(scaled.choice, "Write a long essay on colours.", **body)
-        while not (scaled.metric("vllm:num_requests_running") or running.done()):
-            time.sleep(0.05)
+        wait_until(lambda: scaled.metric("vllm:num_requests_running") or running.done())
         assert not running.done()
         os.kill(scaled.pid, signal.SIGTERM)
     assert running.result()["message"]["content"] in COLOURS["structured_outputs"]["choice"]

@@ -26,6 +26,7 @@ from tests.support.asking import (
     user,
 )
 from tests.support.toy import closed
+from tests.support.waiting import wait_until
 
 WHO = [user("Which team?")]
 
@@ -226,11 +227,8 @@ def test_a_response_in_the_background_is_checked_or_fails(server, stream):
             reply = next(reply).response
             again = server.http.get(f"/v1/responses/{reply.id}", params={"stream": True})
             assert events_of(again)[-1]["type"] in ("response.completed", "error")
-        deadline = time.monotonic() + 60
-        while (reply := responses.retrieve(reply.id)).status == "queued":
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-        return reply
+        wait_until(lambda: responses.retrieve(reply.id).status != "queued")
+        return responses.retrieve(reply.id)
 
     good, bad = stored(TICKET, **TEAMS), stored(NEVER, retries=0)
     assert (json.loads(good.output_text), good.verification["attempts"]) == ({"team": TEAM}, 1)

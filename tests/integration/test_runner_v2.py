@@ -12,6 +12,7 @@ from tests.integration.families import files
 from tests.integration.test_server import shaped
 from tests.support.paths import SUPPORT
 from tests.support.toy import closed
+from tests.support.waiting import wait_until
 
 NEWEST = "0.36.0"
 
@@ -37,6 +38,7 @@ def install_newest_vllm(folder):
 def v2(request, serve):
     paths = [SUPPORT / "v2_on_cpu", *([newest_vllm()] if request.param == NEWEST else [])]
     env = {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    env |= {"VLLM_SERVER_DEV_MODE": "1"}  # For the route that preempts all requests.
     env |= {} if request.param == NEWEST else {"TEST_ASYNC_SCHEDULING": "1"}
     flags = ["--max-num-seqs", "4", "--max-num-batched-tokens", "64", "--max-model-len", "256"]
     server = serve(*flags, "--gad-hosts", "2", env=env)
@@ -76,3 +78,16 @@ def test_drafts_and_other_requests_share_a_batch(v2):
         [t["logprob"] for t in c["logprobs"]["content"]] for c in (beside.result(), alone)
     )
     assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+def test_a_draw_that_vllm_drops_as_it_preempts_is_made_again(v2):
+    body = {"seed": 1, "temperature": 1, "structured_outputs": {"regex": "[a-z]{2,9}( [a-z]+){7}"}}
+    body |= {"alignment": {"mode": "mask"}, "max_tokens": 16}
+    alone, before = v2.choice("Rivers?", **body), v2.metric("vllm:num_preemptions_total")
+    with ThreadPoolExecutor() as pool:
+        tokens = v2.metric("vllm:generation_tokens_total")
+        preempted = pool.submit(v2.choice, "Rivers?", **body)
+        wait_until(lambda: v2.metric("vllm:generation_tokens_total") > tokens or preempted.done())
+        v2.http.post("/reset_prefix_cache", params={"reset_running_requests": True})
+    assert preempted.result()["message"] == alone["message"]
+    assert v2.metric("vllm:num_preemptions_total") > before

@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -13,6 +12,7 @@ from loadtest.fidelity.truth import Language, Reference, TokenTree
 from tests.conftest import MODEL
 from tests.support.paths import ROOT
 from tests.support.toy import ALPHA, closed, p_value
+from tests.support.waiting import wait_until
 
 HELPDESK = json.loads((ROOT / "examples/helpdesk.json").read_text())
 TEXT = {"type": "string"}
@@ -203,10 +203,8 @@ def test_preempted_cancelled_and_malformed_requests_harm_no_other(server):
     assert essays[15] == alone
     assert all(len(json.loads(text)["essay"]) >= 400 for text in essays)
     server.choice("Hi", max_tokens=1)
-    deadline = time.monotonic() + 30
-    while server.metric("vllm:num_requests_running") + server.metric("vllm:num_requests_waiting"):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    states = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+    wait_until(lambda: not any(map(server.metric, states)))
     assert server.metric("vllm:kv_cache_usage_perc") == 0
     assert server.metric("gad_requests_total", outcome="cancelled") >= 2
 
