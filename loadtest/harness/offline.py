@@ -30,7 +30,7 @@ from gadserve.request.parsed import ParsedRequest, Tools
 from gadserve.rollout.host import Host
 from gadserve.rollout.kinds import Start
 from gadserve.rollout.messages import Lesson, Report, RolloutRequest, Supplies
-from gadserve.rollout.plan import Plan, Pooled, pool_size
+from gadserve.rollout.plan import Layout, Plan, Pooled, pool_size
 from gadserve.rollout.settings import Learning, Sampling, Settings, Stopping
 from gadserve.sampler.columns import unpack
 from gadserve.sampler.core import Sampler
@@ -115,7 +115,8 @@ class Engine:
         self, key: str, model: Logits, tokens: tuple[int, ...]
     ) -> tuple[tuple[int, ...], Report | None]:
         plan = self.plan(key)
-        (draft,), offsets, rows = plan.drafts, plan.offsets, plan.rows
+        layout, rows = Layout(plan), plan.rows
+        draft, offsets = layout.drafts_N.tolist(), layout.offset_R.tolist()
         prefixes = [(*tokens, *draft[:offset]) for offset in range(len(draft) + 1)]
         self.sampler.upload(plan.uploads)
         logits = torch.from_numpy(np.stack([model(prefix) for prefix in prefixes]))

@@ -14,6 +14,7 @@ from gadserve.hosting.orders import Parcel, Prices
 from gadserve.hosting.placement import Placement
 from gadserve.hosting.shares import Shares
 from gadserve.rollout.messages import End, Report
+from gadserve.rollout.plan import Layout
 from gadserve.sampler.columns import Columns
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -61,17 +62,21 @@ class Batched(Engine):
         rooms = {key: len(drafts.get(key, [()])[0]) for key in keys}
         _, dealt = hosts.advance(None, Wanted(rooms))()
         plan, counts = dealt.plan, dict.fromkeys(keys, 1)
-        owners = np.repeat(range(len(plan.keys)), plan.sizes).tolist()
+        layout = Layout(plan)
+        owners, offsets = layout.owner_R.tolist(), layout.offset_R.tolist()
+        scored = [each.tolist() for each in np.split(layout.drafts_N, layout.drafted_K.cumsum())][
+            :-1
+        ]
         rows = [
-            model((*tokens, *plan.drafts[owner][:offset]))
-            for owner, offset in zip(owners, plan.offsets, strict=True)
+            model((*tokens, *scored[owner][:offset]))
+            for owner, offset in zip(owners, offsets, strict=True)
             for model, tokens in [self.texts[plan.keys[owner]]]
         ]
         self.sampler.upload(plan.uploads)
         logits = torch.from_numpy(np.array(rows).reshape(-1, len(toy.TOKENS)))
         results = self.sampler.step(logits, range(len(rows)), plan.rows).numpy()
-        drawn = dict(zip(zip(owners, plan.offsets, strict=True), results[::6], strict=False))
-        for owner, (key, draft) in enumerate(zip(plan.keys, plan.drafts, strict=True)):
+        drawn = dict(zip(zip(owners, offsets, strict=True), results[::6], strict=False))
+        for owner, (key, draft) in enumerate(zip(plan.keys, scored, strict=True)):
             own = [int(drawn[owner, offset]) for offset in range(len(draft) + 1)]
             counts[key] += sum(itertools.takewhile(bool, map(int.__eq__, own, draft)))
             model, tokens = self.texts[key]

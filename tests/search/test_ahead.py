@@ -5,7 +5,7 @@ import math
 import pytest
 from gadserve.constraint.mask import Mask
 from gadserve.integration.scheduler.costs import Costs
-from gadserve.rollout.plan import Pooled
+from gadserve.rollout.plan import Layout, Pooled
 from gadserve.sampler.rows import Upload
 
 from loadtest.harness.offline import Engine
@@ -31,7 +31,8 @@ class Ahead(Engine):
         room = sent.outlook.size if sent.outlook else 0
         plan, _ = self.host.plan({key: room}, self.pool, least_chance=0.15)
         drafts = [draft.tokens[:room] for draft in sent.drafts.values()]
-        assert any(plan.drafts[0] == draft[: len(plan.drafts[0])] for draft in [[], *drafts])
+        scored = Layout(plan).drafts_N.tolist()
+        assert any(scored == draft[: len(scored)] for draft in [[], *drafts])
         return plan
 
 

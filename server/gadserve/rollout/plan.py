@@ -1,9 +1,13 @@
 """What the workers are told of one step, and the record of the masks that they hold."""
 
+from array import array
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from gadserve.constraint.mask import Mask
 from gadserve.sampler.columns import Columns
@@ -49,35 +53,50 @@ class Sheet:
 
 
 class Plan(NamedTuple):
-    """The rows of all the rollouts, one after another."""
+    """The rows of all the rollouts, one after another. Its bytes are int32."""
 
-    # For each rollout:
     keys: list[str]
-    sizes: list[int]  # How many rows it has.
-    drafts: list[list[int]]
-    sequels: list[bytes]
-    # For each row. Of those that agree in rollout and offset, the last is the draw.
-    offsets: list[int]  # How many of the draft's tokens come before it.
-    rows: Columns
     uploads: list[Upload]
+    rows: Columns
+    offsets: bytes  # For each row: how many of the draft's tokens come before it.
+    sizes: bytes  # For each rollout: its rows, its drafted tokens and its bytes of sequels.
+    drafts: bytes
+    sequels: bytes
 
     @classmethod
     def of(cls, sheet: Sheet, uploads: list[Upload]) -> Self:
-        each_rollout = sheet.keys, sheet.sizes, sheet.drafts, sheet.sequels
-        return cls(*each_rollout, sheet.offsets, Columns.of(sheet.rows), uploads)
+        sizes = zip(sheet.sizes, map(len, sheet.drafts), map(len, sheet.sequels), strict=True)
+        lists = sheet.offsets, chain.from_iterable(sizes), chain.from_iterable(sheet.drafts)
+        offsets, sizes_K3, drafts = (array("i", each).tobytes() for each in lists)
+        rows, sequels = Columns.of(sheet.rows), b"".join(sheet.sequels)
+        return cls(sheet.keys, uploads, rows, offsets, sizes_K3, drafts, sequels)
 
     @classmethod
     def joined(cls, plans: Sequence[Self]) -> Self:
-        if len(plans) == 1:
-            return plans[0]
+        if len(plans) <= 1:
+            return plans[0] if plans else cls.of(Sheet(), [])
+        keys, uploads, rows, *strings = zip(*plans, strict=True)
         return cls(
-            [key for plan in plans for key in plan.keys],
-            [size for plan in plans for size in plan.sizes],
-            [draft for plan in plans for draft in plan.drafts],
-            [sequels for plan in plans for sequels in plan.sequels],
-            [offset for plan in plans for offset in plan.offsets],
-            Columns.joined([plan.rows for plan in plans]),
-            [upload for plan in plans for upload in plan.uploads],
+            [*chain(*keys)], [*chain(*uploads)], Columns.joined(rows), *map(b"".join, strings)
+        )
+
+
+class Layout:
+    """A plan's K rollouts and R rows, as arrays.
+
+    Of the rows that agree in rollout and offset, the last is the draw.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        sizes_K3 = np.frombuffer(plan.sizes, np.int32).reshape(-1, 3)
+        rows_K, self.drafted_K, self.sequel_bytes_K = sizes_K3.T
+        self.owner_R = np.arange(len(rows_K)).repeat(rows_K)
+        self.offset_R = np.frombuffer(plan.offsets, np.int32)
+        self.drafts_N = np.frombuffer(plan.drafts, np.int32)
+        self.is_draw_R = np.ones(plan.rows.size, np.bool_)
+        self.is_draw_R[:-1] = (self.offset_R[1:] != self.offset_R[:-1]) | (
+            self.owner_R[1:] != self.owner_R[:-1]
         )
 
 

@@ -14,7 +14,7 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import Sampling
 from gadserve.integration.worker.reserving import sampler_of
-from gadserve.rollout.plan import Plan
+from gadserve.rollout.plan import Layout, Plan
 from gadserve.sampler.columns import Columns
 from gadserve.sampler.core import tokens_of
 from gadserve.sampler.rows import WIDTH, Row
@@ -25,18 +25,11 @@ Ints = NDArray[np.integer]
 _CERTAIN = 1e9  # Rollouts are greedy to vLLM, so this logit makes it take our token.
 
 
-class Draws:
-    """One plan as arrays, and its results. K rollouts have R rows."""
+class Draws(Layout):
+    """One plan, and its results."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.owner_R = np.repeat(np.arange(len(plan.keys)), plan.sizes)
-        self.offset_R = np.array(plan.offsets, np.int64)
-        self.drafted_K = np.fromiter(map(len, plan.drafts), np.int64, len(plan.keys))
-        self.is_draw_R = np.ones(plan.rows.size, np.bool_)
-        self.is_draw_R[:-1] = (self.offset_R[1:] != self.offset_R[:-1]) | (
-            self.owner_R[1:] != self.owner_R[:-1]
-        )
+        super().__init__(plan)
         # vLLM may hand over a batch in parts. Each has its rows' numbers and a result.
         self.parts: list[tuple[Ints, Tensor]] = []
         self.tokens: list[tuple[Ints, Tensor]] = []  # Of the draws, on the device.
@@ -112,7 +105,7 @@ class Adapter:
         layout[0, place_K[owner_N], offset_N] = own
         is_guessed = draws.is_draw_R & (draws.offset_R < draws.drafted_K[draws.owner_R])
         guessed = place_K[draws.owner_R[is_guessed]], draws.offset_R[is_guessed]
-        layout[1][guessed] = list(chain.from_iterable(draws.plan.drafts))
+        layout[1][guessed] = draws.drafts_N
         index_BD, guess_BD = to_device(layout, self.device)
         tokens_BD = torch.cat([*(tokens for _, tokens in draws.tokens), sampled_B.long()])[index_BD]
         right_BD = (tokens_BD == guess_BD).cumprod(1)

@@ -12,7 +12,7 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext, 
 
 from gadserve.integration.hooks import around, require
 from gadserve.integration.wire import KEY
-from gadserve.integration.worker.adapter import Adapter
+from gadserve.integration.worker.adapter import Adapter, Draws
 from gadserve.rollout.drafts import LONGEST_DRAFT, SEQUEL_WIDTH
 from gadserve.rollout.plan import PLACEHOLDER
 from gadserve.sampler.transfer import to_device
@@ -89,19 +89,18 @@ class V2Adapter(Adapter, LogitsProcessor):
             output.sampled_token_ids = tokens_BD
             output.num_sampled, output.num_rejected = sampled_B, rejected_B
         if draws:
-            self._pick_sequels(draws.plan.sequels, output.sampled_token_ids)
+            self._pick_sequels(draws, output.sampled_token_ids)
         return output, sampled_B, rejected_B
 
-    def _pick_sequels(self, sequels: list[bytes], tokens_BD: Tensor) -> None:
+    def _pick_sequels(self, draws: Draws, tokens_BD: Tensor) -> None:
         """Make ready the next step's drafts, which the host does not know yet.
 
         No sequel has a drafted token for its own, so one that stands among the tokens is the last.
         """
-        if not (packed := b"".join(sequels)):
+        if not draws.plan.sequels:
             return
-        counts = np.fromiter(map(len, sequels), np.int64, len(sequels)) // (4 * SEQUEL_WIDTH)
-        place_C = self._place_K.repeat(counts)
-        given = np.frombuffer(packed, np.int32).reshape(-1, SEQUEL_WIDTH)
+        place_C = self._place_K.repeat(draws.sequel_bytes_K // (4 * SEQUEL_WIDTH))
+        given = np.frombuffer(draws.plan.sequels, np.int32).reshape(-1, SEQUEL_WIDTH)
         columns = [place_C, self._batch.idx_mapping_np[place_C], given]
         sequels_CW = to_device(np.column_stack(columns), self.device)
         place, slot, offset, token = sequels_CW[:, :4].unbind(1)
