@@ -10,9 +10,11 @@ import pytest
 import torch
 from gadserve.hosting.channels import Beside, Forker
 from gadserve.hosting.hosts import Hosts, Results, Wanted
-from gadserve.hosting.orders import Parcel, Prices
+from gadserve.hosting.orders import Advance, Draw, Parcel, Prepare, Prices
 from gadserve.hosting.placement import Placement
+from gadserve.hosting.service import Service
 from gadserve.hosting.shares import Shares
+from gadserve.rollout.host import Host
 from gadserve.rollout.messages import End, Report
 from gadserve.rollout.plan import Layout
 from gadserve.sampler.columns import Columns
@@ -140,6 +142,14 @@ async def test_a_host_that_dies_fails_its_own_rollouts_and_is_replaced(batched, 
     batched.used.clear()
     assert {*await crowd(batched, SPEC)} <= {*OPTIONS}
     assert len(batched.used) > 1
+
+
+def test_a_deadline_does_not_outlast_its_order():
+    service = Service(Host(toy.VOCABULARY))
+    service.answer(Prepare(prices=Prices(seconds=-1)))
+    assert service.host.deadline.has_passed()
+    service.answer(Advance(None, Draw({}, {}, None, (0, 1), renewed=True)))
+    assert not service.host.deadline.has_passed()
 
 
 def parcel(request, supplies=None):

@@ -59,7 +59,7 @@ class Wanted(NamedTuple):
 
     rooms: Mapping[str, int]  # The rollouts that draw, with the room for their drafts.
     follow: Mapping[str, list[int]] = {}  # vLLM's own drafts.
-    prices: Prices | None = None  # With it, the plan has sequels.
+    prices: Prices | None = None  # With them, the plan has sequels.
 
 
 class Hosts:

@@ -1,5 +1,6 @@
 """A host's side of the orders."""
 
+import math
 from array import array
 
 import msgspec
@@ -40,8 +41,7 @@ class Service:
             case Prepare():
                 return self._prepare(order)
             case Advance(absorb, draw):
-                if draw and draw.prices:
-                    self.host.deadline.set(draw.prices.seconds)
+                self.host.deadline.set(draw.prices.seconds if draw and draw.prices else math.inf)
                 absorbed = self._absorb(absorb) if absorb else None
                 return Advanced(absorbed, self._draw(draw) if draw else None)
 

@@ -189,9 +189,8 @@ class Drafter:
 
     def _usual_place(self, cursor: Cursor | None, guessed: list[int]) -> Place | None:
         """Return None within a quote."""
-        return (
-            None if cursor and self._walk.is_quoting(cursor) else self._walk.place(cursor, guessed)
-        )
+        is_quoting = cursor and self._walk.is_quoting(cursor)
+        return None if is_quoting else self._walk.place(cursor, guessed)
 
     def _is_too_late(self, cursor: Cursor | None) -> bool:
         is_known = cursor and self._walk.masker.knows(cursor.state)

@@ -44,8 +44,7 @@ class Guesser:
         """Guess the token after the draft, best first. A run whose chance is under `least` is not
         looked for. Without a tracker there is no cursor, and a quote needs no place."""
         if place is None:
-            guess = (cursor and self._quoted(cursor)) or self._copied(draft, least)
-            return [Guess(self._habits.records[guess[0]], guess[1], guess[0])] if guess else []
+            return self._within_quote(cursor, draft, least)
         usual, allows = list[Guess](), place.mask.allows
         if self._learns and self.has_habits(place):
             for habit in self._habits_at(cursor, place):
@@ -84,6 +83,14 @@ class Guesser:
                 self._habits.closings.count(token)
             if guesses and guesses[0].source:
                 self._habits.record(guesses[0].source, guesses[0].token == token)
+
+    def _within_quote(self, cursor: Cursor | None, draft: list[int], least: float) -> list[Guess]:
+        """No mask has vetted the guess, so it must at least be text."""
+        if not (found := (cursor and self._quoted(cursor)) or self._copied(draft, least)):
+            return []
+        (source, token), vocabulary = found, self._walk.vocabulary
+        is_text = vocabulary.ids.get(vocabulary.tokens[token]) == token
+        return [Guess(self._habits.records[source], token, source)] if is_text else []
 
     def _habits_at(self, cursor: Cursor | None, place: Place) -> tuple[Habit, ...]:
         """The place's own, and then its mask's."""

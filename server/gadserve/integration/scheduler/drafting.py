@@ -1,5 +1,6 @@
 """Give each rollout the draft of the step that is about to be scheduled."""
 
+import math
 from collections.abc import Mapping
 
 from vllm.config import VllmConfig
@@ -74,7 +75,9 @@ class Drafting:
         hosts, self._least_chance = self._hosts, self.costs.least_chance(load)
         resting = hosts.drafting - drawing
         decoding = [key for key in resting if _is_decoding(requests[key])]
-        seconds = _SHARE_FOR_DRAFTS * self.costs.forecast(load, load)
+        seconds = (
+            _SHARE_FOR_DRAFTS * self.costs.forecast(load, load) if self._overlaps else math.inf
+        )
         drafts = hosts.prepare(decoding, Prices(self._least_chance, seconds))
         for key in decoding:
             requests[key].spec_token_ids = []

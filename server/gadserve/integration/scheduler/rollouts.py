@@ -154,10 +154,8 @@ class _Rollouts(_Base):  # type: ignore[misc]
 
     def _wanted(self, step: Any) -> Wanted | None:
         """Return the rows that a step needs. Its rollouts are drawing from now on."""
-        scheduled, requests = (
-            filter(self._tickets.__contains__, step.num_scheduled_tokens),
-            self.requests,
-        )
+        requests = self.requests
+        scheduled = filter(self._tickets.__contains__, step.num_scheduled_tokens)
         if not (rooms := {key: 0 for key in scheduled if not requests[key].is_prefill_chunk}):
             return None
         given = step.scheduled_spec_decode_tokens
