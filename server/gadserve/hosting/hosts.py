@@ -1,6 +1,7 @@
 """The engine's side: it deals a step's work out to the hosts, and joins what they reply."""
 
 import logging
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -74,9 +75,9 @@ class Hosts:
         self.drafting: set[str] = set()  # They have begun, and take drafts.
         self.outlooks: dict[str, Outlook] = {}  # Of the last plan.
 
-    def add(self, key: str, parcel: Parcel, tokens: list[int]) -> None:
+    def add(self, key: str, parcel: Parcel, tokens: Sequence[int]) -> None:
         host, supplies = self._placement.place(parcel)
-        arrival = Arrival(key, parcel.rollout, tokens, supplies)
+        arrival = Arrival(key, parcel.rollout, array("i", tokens).tobytes(), supplies)
         self._unsent[host].arrivals.append(arrival)
         self._placement.loads[host] += 1
         self.held[key] = host

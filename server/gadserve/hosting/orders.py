@@ -22,7 +22,7 @@ class Parcel(NamedTuple):
 class Arrival(Struct, array_like=True):
     key: str
     rollout: bytes
-    tokens: list[int]  # The prompt and the prefix.
+    tokens: bytes  # int32: the prompt and the prefix.
     supplies: Supplies
 
 
