@@ -227,7 +227,7 @@ def test_a_response_in_the_background_is_checked_or_fails(server, stream):
             reply = next(reply).response
             again = server.http.get(f"/v1/responses/{reply.id}", params={"stream": True})
             assert events_of(again)[-1]["type"] in ("response.completed", "error")
-        wait_until(lambda: responses.retrieve(reply.id).status != "queued")
+        wait_until(lambda: responses.retrieve(reply.id).status != "queued", seconds=60)
         return responses.retrieve(reply.id)
 
     good, bad = stored(TICKET, **TEAMS), stored(NEVER, retries=0)

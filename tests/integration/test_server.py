@@ -204,7 +204,7 @@ def test_preempted_cancelled_and_malformed_requests_harm_no_other(server):
     assert all(len(json.loads(text)["essay"]) >= 400 for text in essays)
     server.choice("Hi", max_tokens=1)
     states = ("vllm:num_requests_running", "vllm:num_requests_waiting")
-    wait_until(lambda: not any(map(server.metric, states)))
+    wait_until(lambda: not any(map(server.metric, states)), seconds=30)
     assert server.metric("vllm:kv_cache_usage_perc") == 0
     assert server.metric("gad_requests_total", outcome="cancelled") >= 2
 

@@ -32,7 +32,9 @@ class Ahead(Engine):
         plan, _ = self.host.plan({key: room}, self.pool, least_chance=0.15)
         drafts = [draft.tokens[:room] for draft in sent.drafts.values()]
         scored = Layout(plan).drafts_N.tolist()
-        assert any(scored == draft[: len(scored)] for draft in [[], *drafts])
+        if self.host.deadline.has_passed():  # A draft ends where its masks do.
+            drafts = [draft[: len(scored)] for draft in drafts]
+        assert scored in [[], *drafts]
         return plan
 
 

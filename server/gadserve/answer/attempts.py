@@ -73,8 +73,7 @@ class Attempts:
         if answer.edits:
             self._refuse_if_too_long(answer)
         if self._repairs:
-            await self._repairs.judge(answer, self.count, final=True)
-            changes = await self._repairs.changes()
+            changes = await self._repairs.changes(answer, self.count)
         else:
             changes = self._history.changes(answer)
         changed = changes_of(self.request, changes, answer.text, self.thought)
@@ -153,7 +152,7 @@ class Attempts:
                 candidate, ending = inspection.candidate, node.ending
                 self._extend(candidate, node.lineage(tip))
                 if self._repairs and _may_run_on(tip, node):
-                    await self._repairs.judge(candidate, self.count + 1, final=False)
+                    await self._repairs.refuse_if_run_on(candidate, self.count + 1)
                 if ending:
                     self._refuse_if_cut_short(candidate, ending)
                 tip = node

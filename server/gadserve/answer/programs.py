@@ -22,12 +22,25 @@ class Repairs:
     rejected: list[Candidate]  # Those that have failed their check so far.
     has_judged: bool = False  # A repair had to be plausible, so the draw is not the posterior's.
 
-    async def judge(self, candidate: Candidate, attempts: int, final: bool) -> None:
-        """Refuse a repair that is not plausible, or an unfinished one that can no longer be.
+    async def refuse_if_run_on(self, candidate: Candidate, attempts: int) -> None:
+        """Refuse an unfinished program that can no longer be a plausible repair.
 
         A mask will not end a query that has an unknown column, so the model would run on.
         """
-        if not (broken := await self._broken()):
+        self._judge(candidate, await self._broken(), attempts, final=False)
+
+    async def changes(self, answer: Candidate, attempts: int) -> Changes:
+        """Return the programs that the answer repairs, or refuse it if that is not plausible."""
+        broken, changes = await self._broken(), Changes()
+        self._judge(answer, broken, attempts, final=True)
+        for text, violation in broken:
+            changes.repair(violation, text)
+        return changes
+
+    def _judge(
+        self, candidate: Candidate, broken: list[Broken], attempts: int, final: bool
+    ) -> None:
+        if not broken:
             return
         self.has_judged = bool(self.language.ddl)
         # At temperature 0 the later ones are what the search made of the first.
@@ -36,12 +49,6 @@ class Repairs:
         is_plausible = self.language.is_plausible_repair
         if not any(is_plausible(text, each.text, prompt, final=final) for each in meant):
             raise refusals.no_plausible_repair(meant[0], attempts)
-
-    async def changes(self) -> Changes:
-        changes = Changes()
-        for text, violation in await self._broken():
-            changes.repair(violation, text)
-        return changes
 
     async def _broken(self) -> list[Broken]:
         meant = await first_meant(self.prober, self.language) if self.probes else None

@@ -74,7 +74,7 @@ class Drafter:
 
     def draft(self, cursor: Cursor | None, before: list[int], least: float) -> Draft:
         """Return the draft that follows the tokens taken and then those `before`."""
-        place = self._usual_place(cursor, before)
+        place = self._place_unless_quoting(cursor, before)
         if not (cursor and place and place.shared):
             return self._chain(cursor, place, before, least)
         known, key = self._walk.chart.drafts, (place, style_of(cursor), least)
@@ -185,10 +185,9 @@ class Drafter:
                 return draft
             draft.tokens.append(guesses[0].token)
             draft.chances.append(chance)
-            place = self._usual_place(cursor, before + draft.tokens)
+            place = self._place_unless_quoting(cursor, before + draft.tokens)
 
-    def _usual_place(self, cursor: Cursor | None, guessed: list[int]) -> Place | None:
-        """Return None within a quote."""
+    def _place_unless_quoting(self, cursor: Cursor | None, guessed: list[int]) -> Place | None:
         is_quoting = cursor and self._walk.is_quoting(cursor)
         return None if is_quoting else self._walk.place(cursor, guessed)
 

@@ -159,7 +159,7 @@ class Host:
                 except Exception:
                     del sheet.rows[first:], sheet.offsets[first:]
                     self._fail(key)
-        # Sequels come last, since they alone can be cut short.
+        # Sequels come last, so that the time before the deadline goes to the rows first.
         sequels = {key: self._sequels(key, least_chance) for key in sheet.keys}
         sheet.sequels = [each.packed for each in sequels.values()]
         outlooks = {key: each.outlook for key, each in sequels.items() if each.outlook}
@@ -187,10 +187,10 @@ class Host:
         return True
 
     def _sequels(self, key: str, least_chance: float | None) -> Sequels:
+        if least_chance is None:
+            return NO_SEQUELS
         try:
-            return (
-                NO_SEQUELS if least_chance is None else self.running[key].look_ahead(least_chance)
-            )
+            return self.running[key].look_ahead(least_chance)
         except Exception:
             self._fail(key)
             return NO_SEQUELS
