@@ -218,6 +218,22 @@ async def test_an_id_is_weighed_by_the_quote_that_follows(engine, id_schema, mod
     assert wrong / len(found) == pytest.approx(0.76, abs=0.1)
 
 
+async def test_a_search_among_ids_tries_no_other_spelling_of_what_they_share(engine):
+    passages = {f"kb-{name}": text for name, text in ANIMALS["context"]["passages"].items()}
+    fields, rollouts = {"context": {"passages": passages}}, []
+    for gaps in ([""], ["", " ", "  ", "\n"]):
+        texts = {
+            text.replace('"source":"', f'"source":{gap}"kb-'): odds
+            for text, odds in MISNAMED.items()
+            for gap in gaps
+        }
+        found = [await ask(engine, texts, CITATION, fields, seed=n) for n in range(150)]
+        sources = [json.loads(content(choice))["source"] for choice in found]
+        assert p_value(sources, {"kb-a": 0.25, "kb-b": 0.5, "kb-c": 0.25}) > ALPHA
+        rollouts.append(sum(choice.report["alignment"]["rollouts"] for choice in found))
+    assert rollouts[1] < 1.15 * rollouts[0]
+
+
 async def test_a_greedy_id_gives_way_to_its_quote(engine):
     choice = await ask(engine, MISNAMED, CITATION, ANIMALS, temperature=0)
     assert json.loads(content(choice)) == {"source": "b", "quote": "The dog ran"}

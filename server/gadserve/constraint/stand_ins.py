@@ -115,6 +115,12 @@ class StandIns:
         self._number_V[list(vocabulary.stops)] = len(numbers)
         self._info = xgr.TokenizerInfo([*numbers, b"end"], stop_token_ids=[len(numbers)])
         self.size = len(numbers) + 1
+        self._spelt = _NO_WORD.join(spelt)
+
+    def spells(self, token: bytes) -> bool:
+        """Whether a token holds nothing but marks and a part of one of the grammar's words."""
+        word = _split(token)[1]
+        return word in self._spelt and not word.isdigit()
 
     def compile(self, ebnf: str, in_parallel: bool) -> xgr.CompiledGrammar:
         threads = compile_threads() if in_parallel else 1

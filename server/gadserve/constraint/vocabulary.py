@@ -20,6 +20,8 @@ _LONGEST_SPELLING = 24
 _RULE_CACHE_BYTES = 16 << 20
 _MOST_THREADS = 8  # As many as vLLM compiles with.
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..(?:\\(?:u.{0,4})?)?|\\u.{0,4}|\\.?", re.S)
+# A sentence's end, a new word, the rest of a word, a number, white space, and a string's end.
+_KINDS = re.compile(rb'(.*[.?!]$)|( [A-Za-z])|([A-Za-z\x80-\xff])|( ?\d)|(\s+$)|(.*")')
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -75,6 +77,9 @@ class Vocabulary:
     def text(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.tokens[token] for token in tokens if token not in self.stops)
 
+    def is_text(self, token: int) -> bool:
+        return self.ids.get(self.tokens[token]) == token
+
     def special_in(self, text: str) -> list[int]:
         """Return the special tokens that a text spells."""
         data = text.encode()
@@ -124,6 +129,12 @@ class Vocabulary:
     @cached_property
     def first_byte(self) -> Ints:
         return np.array([data[0] if data else 0 for data in self.tokens], np.uint8)
+
+    @cached_property
+    def kinds(self) -> bytes:
+        """For each token, the number of the group of `_KINDS` that it matches, or 0."""
+        matches = (_KINDS.match(data) for data in self.tokens)
+        return bytes([match.lastindex or 0 if match else 0 for match in matches])
 
     @cached_property
     def quoted(self) -> frozenset[int]:

@@ -32,6 +32,14 @@ class Reading(NamedTuple):
     places: int  # It grows with each further place where the string stands.
 
 
+class Ahead(NamedTuple):
+    """What follows a string. The texts are sorted, so all begin as the first and last both do."""
+
+    first: bytes
+    last: bytes
+    places: int
+
+
 class Next(NamedTuple):
     tokens: frozenset[int]
     lasts: frozenset[int]  # Those after which the string may end.
@@ -102,14 +110,14 @@ class SpanMatcher:
         """Return the offsets in the index's data at which a match begins, in no order."""
         return self._order[match[0] : match[1]]
 
-    def ahead(self, matches: Matches, most: int, size: int) -> bytes:
-        """Return about so many bytes of the plain text that follows, if it has few places."""
+    def ahead(self, matches: Matches, size: int) -> Ahead:
+        """Return about so many bytes of the plain text that follows."""
         if not len(matches):
-            return b""
+            return Ahead(b"", b"", 0)
         first, past, depth, *_ = matches[0].tolist()
-        offset = int(self._order[first]) + depth
-        text = self.index.data[offset : offset + size] if past - first <= most else b""
-        return text.replace(_MARK, b"")
+        offsets = int(self._order[first]) + depth, int(self._order[past - 1]) + depth
+        texts = [self.index.data[at : at + size].replace(_MARK, b"") for at in offsets]
+        return Ahead(texts[0], texts[1], past - first)
 
     def _section(self, number: int) -> tuple[int, int]:
         return int(self._sections[number]), int(self._sections[number + 1])

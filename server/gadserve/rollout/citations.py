@@ -10,8 +10,10 @@ from typing import Self
 
 from gadserve import tuning
 from gadserve.constraint.expr import Slot
+from gadserve.constraint.mask import Mask
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spans import Spans
+from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.index.matching import SpanMatcher
 
 
@@ -42,6 +44,19 @@ class Citations:
             return next(reversed(self._rules.siblings(cursor)), None) in self._ids
         except ValueError:  # What stands around a tag's documents is no JSON.
             return False
+
+    def chooses_no_id(self, cursor: Cursor, mask: Mask, vocabulary: Vocabulary) -> bool:
+        """Whether an id comes next, and the mask's tokens write only what all ids begin with."""
+        inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')
+        readers = self._rules.steering(inside) if inside and mask.few else []
+        if not inside or len(readers) != 1 or readers[0].matcher.quotes:
+            return False
+        reading = readers[0].find(inside.text[inside.opened :], None)
+        ahead = readers[0].matcher.ahead(reading.matches, tuning.LONGEST_QUOTE_OPENING)
+        texts = [vocabulary.tokens[token] for token in mask.tokens(vocabulary)]
+        if inside is not cursor:
+            texts = [text.lstrip().removeprefix(b'"') for text in texts]
+        return all(ahead.first.startswith(text) and ahead.last.startswith(text) for text in texts)
 
     def _undecided(self, cursor: Cursor) -> bool:
         inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')

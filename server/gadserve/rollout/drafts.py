@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 
 from gadserve.constraint.reader import Cursor
 from gadserve.rollout.deadline import Deadline
-from gadserve.rollout.guesses import Guess, Guesser, style_of
+from gadserve.rollout.guesses import Guess, Guesser
+from gadserve.rollout.habits import style_of
 from gadserve.rollout.places import Place
 from gadserve.rollout.plan import Outlook
 from gadserve.rollout.walk import Walk
@@ -99,20 +100,20 @@ class Drafter:
             draft.places.append(walk.place(cursor, draft.tokens[:offset]))
         return draft
 
-    def one_draw(self, least: float | None) -> Draft:
-        """Return a draft of no tokens. With `least`, it has guesses at its draw."""
+    def one_draw(self, with_guesses: bool) -> Draft:
+        """Return a draft of no tokens."""
         cursor = self._walk.cursor
         place = self._walk.place(cursor, [])
-        if least is None:
+        if not with_guesses:
             return Draft([], [], [place], [[]])
         if place.shared and self._guesser.has_habits(place):
             return self.draft(cursor, [], math.inf)
-        return Draft([], [], [place], [self._guesser.guesses(cursor, place, [], least)])
+        return Draft([], [], [place], [self._guesser.guesses(cursor, place, [])])
 
     def following(self, tokens: list[int]) -> Draft:
         """Return a draft of vLLM's, as far as the grammar lets it go."""
         walk, cursor = self._walk, self._walk.cursor
-        draft = self.one_draw(None)
+        draft = self.one_draw(with_guesses=False)
         for token in tokens:
             if not (0 <= token < walk.vocabulary.size and draft.places[-1].mask.allows(token)):
                 break
@@ -171,9 +172,9 @@ class Drafter:
                 draft.guesses.append([])  # A guess into free text would be this request's alone.
                 draft.shared = bool(place and place.shared)
                 return draft
-            guesses = guesser.guesses(cursor, place, before + draft.tokens, least / chance)
+            guesses = guesser.guesses(cursor, place, before + draft.tokens)
             draft.guesses.append(guesses)
-            is_usual = bool(guesses) and not any(guess.source for guess in guesses)
+            is_usual = bool(guesses) and not any(guess.record for guess in guesses)
             draft.shared &= bool(place and place.shared and is_usual)
             if not guesses or (chance := chance * guesses[0].chance) < least:
                 return draft

@@ -1,30 +1,29 @@
 """Guess one token: by habit, from the grammar, from the passage, or from an earlier run."""
 
-from array import array
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from gadserve.constraint.reader import Cursor
-from gadserve.rollout.habits import RUNS, Habit, Habits
+from gadserve.rollout.dictation import Dictation
+from gadserve.rollout.habits import Habit, Habits, style_of
 from gadserve.rollout.places import Place
+from gadserve.rollout.records import Record, Records, Source
+from gadserve.rollout.runs import Found, Runs
 from gadserve.rollout.walk import Walk
 
-_BLANKS = frozenset(b" \t\r\n")
-_LOOKAHEAD = 24
 _NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hold no free text.
-_FEW_PLACES = 4
 _SURE = 0.9
 _WELL_KNOWN = 12  # After so many tokens at a place, its habit is not second-guessed.
-_LONGEST_RUN = max(RUNS)
-_COPIES = [(size, f"copy{size}") for size in sorted(RUNS)]
-_USUAL_RUN = 3  # Runs this long are always looked for, which keeps their record true.
-_COPY_WINDOW = 4096  # Tokens.
+_PAIR_GRADES = 5
+_OTHER = -1  # Stands in a pair for any token that the grammar does not spell.
+_chance = attrgetter("chance")
 
 
 class Guess(NamedTuple):
     chance: float
     token: int
-    source: str = ""  # For the guesses whose chance is their source's record.
+    record: Record | None = None  # Where its chance comes from, unless that is its place's habit.
 
 
 class Guesser:
@@ -32,37 +31,39 @@ class Guesser:
 
     def __init__(self, walk: Walk, habits: Habits, read: Sequence[int], learns: bool) -> None:
         self._walk, self._habits, self._learns = walk, habits, learns
-        # Prompt and answer, a character for each token, since a text is quick to search.
-        self._read = str(array("I", read[-_COPY_WINDOW:]), "utf-32-le", "surrogatepass")
+        self._runs, self._kinds = Runs(read, walk.vocabulary.size), walk.vocabulary.kinds
+        self._dictation = Dictation(walk.vocabulary, walk.rules)
+        self._language = walk.masker.stand_ins if learns and walk.cursor is None else None
+        # A run goes on more often in a quote than in prose, and more often for a greedy rollout.
+        self._in_quotes, self._in_strings, self._elsewhere = (
+            habits.records[part, walk.cursor is None, walk.is_greedy] for part in range(3)
+        )
 
     def has_habits(self, place: Place) -> bool:
         return place.mask.size <= _NARROW and not place.in_string
 
-    def guesses(
-        self, cursor: Cursor | None, place: Place | None, draft: list[int], least: float
-    ) -> list[Guess]:
-        """Guess the token after the draft, best first. A run whose chance is under `least` is not
-        looked for. Without a tracker there is no cursor, and a quote needs no place."""
-        if place is None:
-            return self._within_quote(cursor, draft, least)
-        usual, allows = list[Guess](), place.mask.allows
-        if self._learns and self.has_habits(place):
-            for habit in self._habits_at(cursor, place):
-                if usual := [Guess(*each) for each in habit.chances() if allows(each[1])]:
-                    if usual[0].chance >= _SURE or habit.total >= _WELL_KNOWN:
-                        return usual
-                    break
-        quoted = self._quoted(cursor) if cursor and place.steered else None
-        found = [quoted or self._copied(draft, least)]
-        if cursor and place.mask.size <= _NARROW and not (usual or place.steered):
-            found.append(self._forced(cursor))
-        if not any(found):
+    def guesses(self, cursor: Cursor | None, place: Place | None, draft: list[int]) -> list[Guess]:
+        """Guess the token after the draft, best first.
+
+        Without a tracker there is no cursor, and a quote needs no place.
+        """
+        if place is None or place.steered:
+            assert cursor
+            found = self._dictation.quoted(cursor, self._runs.following(draft))
+            return self._vetted(found, place, self._in_quotes)
+        if place.in_string:
+            return self._vetted(self._runs.following(draft), place, self._in_strings)
+        usual, is_settled = self._usual(cursor, place)
+        if is_settled:
             return usual
-        records = self._habits.records
-        own = [
-            Guess(records[each[0]], each[1], each[0]) for each in found if each and allows(each[1])
-        ]
-        return sorted(usual + own, reverse=True)
+        found = self._runs.following(draft)
+        if self._language:
+            own = self._in_program(place, draft, found)
+        elif cursor and place.mask.size <= _NARROW and not usual:
+            own = self._vetted(self._dictation.forced(cursor, found), place, self._elsewhere)
+        else:
+            own = self._vetted(found, place, self._elsewhere)
+        return sorted(usual + own, key=_chance, reverse=True)
 
     def closings(self, place: Place, least: float) -> list[int]:
         """Return the tokens with which the model tends to end a string."""
@@ -70,81 +71,69 @@ class Guesser:
         return [token for chance, token in usual if chance >= least and place.mask.allows(token)]
 
     def read(self, tokens: list[int]) -> None:
-        self._read = self._read[-_COPY_WINDOW:] + "".join(map(chr, tokens))
+        self._runs.extend(tokens)
 
     def observe(
         self, cursor: Cursor | None, place: Place, guesses: list[Guess], token: int
     ) -> None:
-        if self._learns:
-            if self.has_habits(place):
-                for habit in self._habits_at(cursor, place):
-                    habit.count(token)
-            elif place.in_string and token in self._walk.vocabulary.quoted:
-                self._habits.closings.count(token)
-            if guesses and guesses[0].source:
-                self._habits.record(guesses[0].source, guesses[0].token == token)
+        if not self._learns:
+            return
+        if self.has_habits(place):
+            for habit in self._habits_at(cursor, place):
+                habit.count(token)
+        elif place.in_string and token in self._walk.vocabulary.quoted:
+            self._habits.closings.count(token)
+        if self._language:
+            self._pairs_after([]).count(self._in_pair(token))
+        for guess in guesses:
+            if guess.record:
+                guess.record.count(guess.token == token)
 
-    def _within_quote(self, cursor: Cursor | None, draft: list[int], least: float) -> list[Guess]:
-        """No mask has vetted the guess, so it must at least be text."""
-        if not (found := (cursor and self._quoted(cursor)) or self._copied(draft, least)):
-            return []
-        (source, token), vocabulary = found, self._walk.vocabulary
-        is_text = vocabulary.ids.get(vocabulary.tokens[token]) == token
-        return [Guess(self._habits.records[source], token, source)] if is_text else []
+    def _usual(self, cursor: Cursor | None, place: Place) -> tuple[list[Guess], bool]:
+        """Return the guesses of the place's habit, and whether no other is worth a look."""
+        if self._learns and self.has_habits(place):
+            allows = place.mask.allows
+            for habit in self._habits_at(cursor, place):
+                if usual := [Guess(*each) for each in habit.chances() if allows(each[1])]:
+                    return usual, usual[0].chance >= _SURE or habit.total >= _WELL_KNOWN
+        return [], False
 
     def _habits_at(self, cursor: Cursor | None, place: Place) -> tuple[Habit, ...]:
         """The place's own, and then its mask's."""
         if cursor is None:
-            return (self._habits.of_mask(hash(place.mask.key)),)
-        if (known := place.habits.get(style := style_of(cursor))) is None:
-            shared = self._habits.of_mask((hash(place.mask.key), style, cursor.in_key))
+            return (self._habits.of(hash(place.mask.key)),)
+        style = style_of(cursor, with_indent=ord(" ") in cursor.state.next_bytes())
+        if (known := place.habits.get(style)) is None:
+            shared = self._habits.of((hash(place.mask.key), style, cursor.in_key))
             known = place.habits[style] = (Habit(), shared)
         return known
 
-    def _forced(self, cursor: Cursor) -> tuple[str, int] | None:
-        """Follow the grammar while it leaves no choice but that of white space."""
-        state, text = cursor.state, cursor.text[-1:] or b" "
-        while len(text) < _LOOKAHEAD and state.distance:
-            choices = state.next_bytes()
-            if text.endswith((b":", b",")) and ord(" ") in choices:
-                choices = frozenset(b" ")
-            elif len(choices) > 1:
-                choices -= _BLANKS
-            if len(choices) != 1:
-                break
-            text += bytes(choices)
-            state = state.step(text[-1]) or state
-        return self._spelt("forced", text[1:])
+    def _vetted(self, found: Found | None, place: Place | None, records: Records) -> list[Guess]:
+        """Where there is no mask to allow it, a guess must at least be text."""
+        if found is None:
+            return []
+        (source, token), vocabulary = found, self._walk.vocabulary
+        if not (place.mask.allows(token) if place else vocabulary.is_text(token)):
+            return []
+        record = records[source, self._kinds[token]]
+        return [Guess(record.chance, token, record)]
 
-    def _quoted(self, cursor: Cursor) -> tuple[str, int] | None:
-        rules = self._walk.rules
-        for reader in rules.steering(cursor):
-            reading = reader.find(cursor.text[cursor.opened :], rules.passage(cursor, reader))
-            if text := reader.matcher.ahead(reading.matches, _FEW_PLACES, _LOOKAHEAD):
-                return self._spelt("quote", text[:1] + text[1:].partition(b" ")[0])
-        return None
+    def _in_program(self, place: Place, draft: list[int], run: Found | None) -> list[Guess]:
+        """Nearly any word may come next in a program, so its habits go by the last token."""
+        copied = self._vetted(run, place, self._elsewhere)
+        share, token = next(iter(self._pairs_after(draft).chances()), (0.0, _OTHER))
+        if token == _OTHER or not place.mask.allows(token):
+            return copied
+        others = [guess for guess in copied if guess.token != token]
+        source = Source.PAIR if others == copied else Source.PAIR_RUN
+        record = self._elsewhere[source, int(share * _PAIR_GRADES)]
+        return [Guess(record.chance, token, record), *others]
 
-    def _spelt(self, source: str, text: bytes) -> tuple[str, int] | None:
-        token = self._walk.vocabulary.longest(text)
-        return None if token is None else (source, token)
+    def _pairs_after(self, draft: list[int]) -> Habit:
+        last = draft or self._walk.tokens
+        return self._habits.of(("pair", self._in_pair(last[-1]) if last else None))
 
-    def _copied(self, draft: list[int], least: float) -> tuple[str, int] | None:
-        """Go on with the longest run of the last tokens that the model has read before."""
-        read, found, records = self._read, None, self._habits.records
-        recent = read[-_LONGEST_RUN:] + "".join(map(chr, draft[-_LONGEST_RUN:])) if draft else read
-        end = len(read) - 1
-        for size, source in _COPIES:
-            if records[source] < least and size < _USUAL_RUN:
-                continue
-            # A longer run ends no later than the last of the shorter ones.
-            if size > len(recent) or (at := read.rfind(recent[-size:], 0, end)) < 0:
-                break
-            end = at + size
-            found = source, ord(read[end])
-        return found if found and found[1] < self._walk.vocabulary.size else None
-
-
-def style_of(cursor: Cursor) -> int:
-    """What a habit depends on beside the place: the last byte, and whether lines are broken."""
-    text = cursor.text
-    return text[-1] + 256 * (b"\n" in text[:8]) if text else -1
+    def _in_pair(self, token: int) -> int:
+        """Pairs outlive their request, so they hold only the grammar's words and marks."""
+        assert self._language
+        return token if self._language.spells(self._walk.vocabulary.tokens[token]) else _OTHER

@@ -1,12 +1,15 @@
-"""What the model tends to write, and how often each way of guessing is right."""
+"""What the model tends to write."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 
+from gadserve.constraint.reader import Cursor
 from gadserve.rollout.recent import renewed
+from gadserve.rollout.records import Records
 
 _HABITS = 8192  # A schema of a few fields takes about 50.
 _MOST_COUNT, _MOST_TOKENS = 64, 8
-RUNS = {1: 0.2, 2: 0.4, 3: 0.6, 6: 0.8}  # How often a repeated run of this length goes on.
+_LONGEST_LINE, _DEEPEST_INDENT = 512, 32  # Bytes.
 
 
 class Habit:
@@ -33,13 +36,20 @@ class Habit:
 
 class Habits:
     def __init__(self) -> None:
-        self._by_mask: dict[Hashable, Habit] = {}
+        self._by_key: dict[Hashable, Habit] = {}
         self.closings = Habit()  # The tokens that end a string.
-        self.records = {"forced": 0.8, "quote": 0.7} | {f"copy{n}": p for n, p in RUNS.items()}
+        self.records: dict[Hashable, Records] = defaultdict(Records)
 
-    def of_mask(self, key: Hashable) -> Habit:
-        """Punctuation has the same masks in every schema, so a new one starts with these."""
-        return renewed(self._by_mask, key, Habit, _HABITS)
+    def of(self, key: Hashable) -> Habit:
+        """Return a habit that all grammars share, such as a mask's: a new schema starts with it."""
+        return renewed(self._by_key, key, Habit, _HABITS)
 
-    def record(self, source: str, right: bool) -> None:
-        self.records[source] += (right - self.records[source]) / 64
+
+def style_of(cursor: Cursor, with_indent: bool = True) -> int:
+    """What a habit depends on beside the place: the last byte, and how lines are broken."""
+    text = cursor.text
+    if b"\n" not in text[:8]:
+        return text[-1] if text else -1
+    line = text[-_LONGEST_LINE:].rstrip().rpartition(b"\n")[2] if with_indent else b""
+    indent = min(len(line) - len(line.lstrip()), _DEEPEST_INDENT)
+    return text[-1] + 256 * (1 + indent)

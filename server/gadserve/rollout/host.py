@@ -154,7 +154,7 @@ class Host:
             if rollout := self.running.get(key):
                 first = len(sheet.rows)
                 try:
-                    rollout.plan(sheet, pool, room, least_chance)
+                    rollout.plan(sheet, pool, room, looks_ahead=least_chance is not None)
                     sheet.keys.append(key)
                 except Exception:
                     del sheet.rows[first:], sheet.offsets[first:]

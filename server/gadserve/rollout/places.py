@@ -27,6 +27,7 @@ class Place(Struct, eq=False):
     steered: bool = False  # The string must be a span or an item of the request's.
     shared: bool = False  # It is the same for every text that comes to its position.
     id_pending: bool = False  # A passage's id is not settled yet.
+    leads_to_id: bool = False  # Only the spelling is open of what stands before the id's choice.
     any_passage: Mask | None = None  # Past the quote's key: the mask if no passage were named.
     habits: dict[int, tuple[Habit, ...]] = {}  # By style.
 

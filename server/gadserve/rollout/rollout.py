@@ -81,15 +81,15 @@ class Rollout:
         """Take vLLM's draft for the next step."""
         self._draft = self._drafter.following(tokens)
 
-    def plan(self, plan: Sheet, pool: Pooled, room: int, least_chance: float | None) -> None:
-        """Add a step with at most `room` drafted tokens. With a chance, guess at each draw."""
+    def plan(self, plan: Sheet, pool: Pooled, room: int, looks_ahead: bool) -> None:
+        """Add a step with at most `room` drafted tokens. To look ahead, guess at each draw."""
         made = len(self._walk.tokens) - len(self._start.prefix)
         if self._draft is not None:
             draft = self._drafter.with_places(self._draft.cut(room))
         elif isinstance(kind := self._start.kind, Score):
             draft = Draft([], [], [self._walk.place_of_one(kind.tokens[made])], [[]])
         else:
-            draft = self._drafter.one_draw(least_chance if self.drafts else None)
+            draft = self._drafter.one_draw(self.drafts and looks_ahead)
         self._draft, self.sequels, self._first_row = draft, NO_SEQUELS, len(plan.rows)
         self._tables = self._rows.write(draft, made, plan, pool)
         plan.sizes.append(len(plan.rows) - self._first_row)

@@ -33,7 +33,7 @@ def survey(walk: Walk, guesser: Guesser) -> Iterator[None]:
 def _likely(walk: Walk, guesser: Guesser, cursor: Cursor, place: Place) -> list[int]:
     if place.in_string:
         return guesser.closings(place, _LEAST_CHANCE)
-    guesses = guesser.guesses(cursor, place, [], 1.0)
+    guesses = guesser.guesses(cursor, place, [])
     likely = [guess.token for guess in guesses if guess.chance >= _LEAST_CHANCE]
     if likely or place.mask.size > _FEW_TOKENS:
         return likely or [guess.token for guess in guesses[:1]]

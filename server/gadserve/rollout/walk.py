@@ -35,6 +35,7 @@ class Walk:
     ) -> None:
         self.masker, self.vocabulary, self._settings = masker, masker.vocabulary, settings
         self._segmentation = segmentation = settings.segmentation
+        self.is_greedy = settings.sampling.greedy
         self.rules = StringRules(masker.slots, settings.spans, matchers)
         self._unchecked_rules = StringRules(masker.slots) if settings.spans else self.rules
         # Only a search that settles each field by itself would part an id from its quote.
@@ -92,7 +93,8 @@ class Walk:
             chose_a_length = (place.free and not place.id_pending) or after.crossed & _OPEN
             if not chose_a_length:
                 return False
-        return place.id_pending or self._segmentation.cuts(place.free, after, self.is_free)
+        is_at_id = place.id_pending or place.leads_to_id
+        return is_at_id or self._segmentation.cuts(place.free, after, self.is_free)
 
     def refuses(self, token: int, after: Cursor | None) -> bool:
         """Whether the grammar cannot follow a token that the mask let through."""
@@ -153,12 +155,18 @@ class Walk:
         place = replace(usual, shared=False)
         if self._counts_tokens:
             place.mask = self._with_sampling(place.mask, tuple(self.tokens + guessed))
-        if cursor and self._citations and self._citations.id_pending(cursor):
+        if not (cursor and self._citations):
+            return place
+        if self._citations.id_pending(cursor):
             place.id_pending, place.position = True, 0
             place.searched = place.learnable = False
             if not cursor.in_key:
                 base = self.masker.mask(cursor.state, self._matcher, self.tokens, guessed)
                 place.any_passage = self.masker.ruled(base, cursor, self._citations.any_passage)
+        elif self._citations.chooses_no_id(cursor, place.mask, self.vocabulary):
+            # A search would try each other spelling in turn, and meet the same loss in the quote.
+            place.leads_to_id = place.structural = True
+            place.searched = place.learnable = False
         return place
 
     def _is_structural(self, cursor: Cursor | None) -> bool:
