@@ -59,9 +59,10 @@ class Batched(Engine):
             self.hosts.remove(key)
 
     def step(self):
-        hosts, drafts = self.hosts, self.hosts.prepare(set(self.hosts.drafting), Prices(0.15))
+        hosts = self.hosts
+        drafts, _ = hosts.prepare(set(hosts.drafting), Prices(0.15))
         keys = [key for key in hosts.held if key not in hosts.waiting]
-        rooms = {key: len(drafts.get(key, [()])[0]) for key in keys}
+        rooms = {key: len(drafts.get(key, ())) for key in keys}
         _, dealt = hosts.advance(None, Wanted(rooms))()
         plan, counts = dealt.plan, dict.fromkeys(keys, 1)
         layout = Layout(plan)

@@ -1,8 +1,10 @@
 """The draws against enumerated answers, on toy models."""
 
+import asyncio
 import json
 import math
 import random
+from functools import partial
 from itertools import product
 
 import pytest
@@ -199,6 +201,15 @@ async def test_grammars_used_once_count_in_full_against_the_cache(engine):
     await engine.answer(toy.scripted({'{"once":"a"}': 1}), spec, {"alignment": {"mode": "mask"}})
     held = engine.host._grammars.get(spec.key()).masker.result().memory()
     assert engine.host._grammars.size - before >= held
+
+
+async def test_a_grammar_without_a_tracker_is_loaded_once_for_all_prefills(engine):
+    constraints = engine.constraints
+    constraint = await constraints.get(Spec("grammar", 'root ::= "once"', tracked=False), "test")
+    load = partial(constraints.masker, constraint, engine.vocabulary)
+    one, other = await asyncio.gather(load(), load())
+    assert one is other is await load()
+    assert one.accepts(b"once")
 
 
 async def query(engine, texts, prompt="", max_tokens=64, **fields):

@@ -14,9 +14,11 @@ from gadserve import limits, metrics
 from gadserve.answer.trackers import Trackers
 from gadserve.checks.plan import CheckPlan
 from gadserve.constraint.expr import Slot
+from gadserve.constraint.masks import Masker
 from gadserve.constraint.reader import Cursor
 from gadserve.constraint.sandbox import Sandbox
 from gadserve.constraint.spec import Built, Spec
+from gadserve.constraint.vocabulary import Vocabulary
 from gadserve.errors import InvalidConstraint, LimitExceeded, Unsatisfiable
 from gadserve.index.store import Indexes
 from gadserve.probation import ProbationCache
@@ -24,6 +26,7 @@ from gadserve.sharing import SharedWork
 
 _PLAN_BYTES_A_BYTE = 40  # What a parsed schema and its validator take, for each byte of its text.
 _ENTRY_BYTES, _STATED_BYTES = 20_000, 70
+_MASKER_BYTES = limits.CACHE_BYTES // 4
 
 
 @dataclass
@@ -56,6 +59,8 @@ class Constraints:
         self.sandbox, self.indexes, self._trackers = sandbox, Indexes(sandbox.index), Trackers()
         self._compiled = ProbationCache(limits.CACHE_BYTES, Constraint.memory)
         self._compiling: SharedWork[Constraint] = SharedWork()
+        self._maskers = ProbationCache(_MASKER_BYTES, Masker.memory)
+        self._loading: SharedWork[Masker] = SharedWork()
         self._plans = ProbationCache[tuple[CheckPlan, int]](limits.CACHE_BYTES // 4, itemgetter(1))
 
     async def get(self, spec: Spec, label: str) -> Constraint:
@@ -83,6 +88,16 @@ class Constraints:
                 with naming_tool(name):
                     await self.get(alone, label)
             raise
+
+    async def masker(self, constraint: Constraint, vocabulary: Vocabulary) -> Masker:
+        """Return XGrammar's own form of a grammar, by which to read a text if it has no tracker."""
+
+        async def load() -> Masker:
+            loaded = await asyncio.to_thread(Masker.precompiled, program, vocabulary)
+            return self._maskers.put(key, loaded, is_slow=True)
+
+        key, program = constraint.key, constraint.built.program
+        return self._maskers.get(key) or await self._loading.join(key, load)
 
     async def vetted_plan(self, schema: Any, tool: bool, label: str) -> CheckPlan:
         """For a schema that a parser may have left out of the grammar, and of the sandbox."""

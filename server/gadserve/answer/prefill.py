@@ -11,7 +11,7 @@ from gadserve.answer.compiled import CompiledRequest
 from gadserve.checks.base import shown
 from gadserve.conflict.edits import Edit
 from gadserve.constraint.expr import Flag
-from gadserve.constraint.masks import Masker, Matcher
+from gadserve.constraint.masks import Matcher
 from gadserve.constraint.reader import Cursor, StringRules
 from gadserve.constraint.spec import Program
 from gadserve.constraint.vocabulary import Vocabulary
@@ -93,10 +93,9 @@ async def _follow(
     request: CompiledRequest, tokens: list[int], vocabulary: Vocabulary
 ) -> Cursor | None:
     """Return the place after the prefill, or None where the grammar has no tracker."""
-    encoded = request.constraint.built.program
-    program = msgspec.msgpack.decode(encoded, type=Program)
+    program = msgspec.msgpack.decode(request.constraint.built.program, type=Program)
     if program.grammar is None:
-        matcher = Matcher(await asyncio.to_thread(Masker.precompiled, encoded, vocabulary))
+        matcher = Matcher(await request.constraints.masker(request.constraint, vocabulary))
         followed: list[int] = []
         for token in tokens:
             followed.append(token)

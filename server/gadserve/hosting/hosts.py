@@ -90,21 +90,25 @@ class Hosts:
 
     def prepare(
         self, drafting: Iterable[str] = (), prices: Prices = _NO_DRAFTS
-    ) -> dict[str, tuple[list[int], float]]:
-        """Begin the rollouts whose grammars have loaded. Return the drafts that were asked for."""
+    ) -> tuple[dict[str, list[int]], float]:
+        """Begin the rollouts whose grammars have loaded.
+
+        Return the drafts that were asked for, and how many of their tokens should be accepted.
+        """
         due, self._unsent = self._unsent, defaultdict(Prepare)
         self._placement.begin_step()
         for key in drafting:
             due[self.held[key]].drafting.append(key)
         for host in {*due, *map(self.held.__getitem__, self.waiting)}:
             due[host].prices = prices
-        drafts: dict[str, tuple[list[int], float]] = {}
+        drafts, accepted = dict[str, list[int]](), 0.0
         self._send(due)
         for prepared in self._receive(due, Prepared).values():
             self.waiting -= prepared.begun.keys()
             self.drafting.update(key for key, takes in prepared.begun.items() if takes)
             drafts |= prepared.drafts
-        return drafts
+            accepted += prepared.accepted
+        return drafts, accepted
 
     def advance(
         self, results: Results | None, wanted: Wanted | None

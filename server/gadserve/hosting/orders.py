@@ -44,7 +44,8 @@ class Prepare(Struct, array_like=True, tag=True):
 
 class Prepared(Struct, array_like=True):
     begun: dict[str, bool]  # The rollouts that may now be scheduled, and whether they take drafts.
-    drafts: dict[str, tuple[list[int], float]]  # With how many tokens should be accepted.
+    drafts: dict[str, list[int]]
+    accepted: float  # How many of their tokens should be.
 
 
 class Absorb(Struct, array_like=True):

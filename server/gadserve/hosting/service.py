@@ -55,8 +55,9 @@ class Service:
             self._waiting.discard(key)
         begun = {key: host.takes_drafts(key) for key in self._waiting if host.ready(key)}
         self._waiting -= begun.keys()
-        drafts = ((key, host.draft(key, least_chance)) for key in order.drafting)
-        return Prepared(begun, {key: (d.tokens, sum(d.chances)) for key, d in drafts if d})
+        drafts = {key: draft for key in order.drafting if (draft := host.draft(key, least_chance))}
+        accepted = sum(sum(draft.chances) for draft in drafts.values())
+        return Prepared(begun, {key: draft.tokens for key, draft in drafts.items()}, accepted)
 
     def _add(self, arrival: Arrival) -> None:
         request, tokens = _read_rollout(arrival.rollout), array("i", arrival.tokens)

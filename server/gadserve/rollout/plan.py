@@ -8,6 +8,7 @@ from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 
 from gadserve.constraint.mask import Mask
 from gadserve.sampler.columns import Columns
@@ -32,7 +33,7 @@ def masks_needed(rooms: Collection[int]) -> int:
     return _MASKS_A_DRAW * (len(rooms) + sum(rooms)) + len(rooms)
 
 
-class Outlook(NamedTuple):
+class Outlook(Struct, array_like=True, gc=False):
     """What a rollout's sequels promise for the step after the one in flight."""
 
     size: int  # The tokens that are worth scoring.

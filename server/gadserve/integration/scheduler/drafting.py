@@ -11,10 +11,14 @@ from gadserve.hosting.hosts import Hosts
 from gadserve.hosting.orders import Prices
 from gadserve.integration.scheduler.costs import Costs
 from gadserve.integration.wire import uses_v2_runner
+from gadserve.rollout.drafts import LONGEST_DRAFT
 from gadserve.rollout.plan import PLACEHOLDER, draft_room
 
 _CPU_STEP_IN_TOKENS, _GPU_STEP_IN_TOKENS = 16, 200
 _LIKELY_END = 0.6
+_RUNNING = RequestStatus.RUNNING
+# By size. vLLM shares one such list among its requests too, and never changes it.
+_PLACEHOLDERS = [[PLACEHOLDER] * size for size in range(LONGEST_DRAFT + 1)]
 # Of a step's time, what a host may take before it makes no more masks for guesses. The rest is
 # for the engine, which must launch the step's draw and the next step.
 _SHARE_FOR_SEQUELS, _SHARE_FOR_DRAFTS = 0.45, 0.25
@@ -78,35 +82,36 @@ class Drafting:
         seconds = (
             _SHARE_FOR_DRAFTS * self.costs.forecast(load, load) if self._overlaps else math.inf
         )
-        drafts = hosts.prepare(decoding, Prices(self._least_chance, seconds))
+        drafts, accepted = hosts.prepare(decoding, Prices(self._least_chance, seconds))
         for key in decoding:
             requests[key].spec_token_ids = []
-        for key, (size, accepted, ending) in hosts.outlooks.items():
-            if key in drawing and _is_decoding(requests[key]):
-                drafts[key] = [PLACEHOLDER] * size, accepted
-                if ending > _LIKELY_END:  # A step past its end would be wasted.
-                    requests[key].next_decode_eligible_step = step + 1
+        for key, outlook in hosts.outlooks.items():
+            if key in drawing and _is_decoding(request := requests[key]):
+                drafts[key], accepted = _PLACEHOLDERS[outlook.size], accepted + outlook.accepted
+                if outlook.ending > _LIKELY_END:  # A step past its end would be wasted.
+                    request.next_decode_eligible_step = step + 1
         has_prefill = len(requests) > load or len(decoding) < len(resting)
-        room = draft_room(self._most_requests, len(requests))
-        fitting, accepted = _within(drafts, room)
-        if fitting and self.costs.pays(
-            load, sum(map(len, fitting.values())), accepted, has_prefill
-        ):
-            for key, tokens in fitting.items():
+        room, drafted = draft_room(self._most_requests, len(requests)), _size(drafts)
+        if drafted > room:
+            drafts, drafted, accepted = _within(drafts, room), room, accepted * room / drafted
+        if drafted and self.costs.pays(load, drafted, accepted, has_prefill):
+            for key, tokens in drafts.items():
                 requests[key].spec_token_ids = tokens
 
 
 def _is_decoding(request: Request) -> bool:
-    return request.status == RequestStatus.RUNNING and not request.is_prefill_chunk
+    return request.status is _RUNNING and not request.is_prefill_chunk
 
 
-def _within(
-    drafts: Mapping[str, tuple[list[int], float]], room: int
-) -> tuple[dict[str, list[int]], float]:
-    """Cut the drafts down to the room. Also return how many of their tokens should be accepted."""
-    fitting, accepted = {}, 0.0
-    for key, (tokens, likely) in drafts.items():
-        if size := min(len(tokens), room):
-            fitting[key], room = tokens[:size], room - size
-            accepted += min(likely, size)
-    return fitting, accepted
+def _size(drafts: Mapping[str, list[int]]) -> int:
+    return sum(map(len, drafts.values()))
+
+
+def _within(drafts: Mapping[str, list[int]], room: int) -> dict[str, list[int]]:
+    """Return the first drafts that fill the room."""
+    fitting = {}
+    for key, tokens in drafts.items():
+        fitting[key] = tokens if len(tokens) <= room else tokens[:room]
+        if (room := room - len(tokens)) <= 0:
+            break
+    return fitting

@@ -184,13 +184,11 @@ class _Rollouts(_Base):  # type: ignore[misc]
         self._stopped = stopped = list[str]()
         if counts := self._sure_counts(output):
             wait = self._hosts.advance(Results(dealt, drawn, counts), wanted)
-            by_client = super().update_from_output(step, output)
-        else:
-            by_client = super().update_from_output(step, output)
-            taken = self._with_tokens(by_client)
-            counts = {key: len(each.new_token_ids) for key, each in taken.items()}
-            wait = self._hosts.advance(Results(dealt, drawn, counts), wanted)
+        by_client = super().update_from_output(step, output)
         self._stopped, outputs = None, self._with_tokens(by_client)
+        if not counts:
+            counts = {key: len(each.new_token_ids) for key, each in outputs.items()}
+            wait = self._hosts.advance(Results(dealt, drawn, counts), wanted)
         absorbed, planned = wait()
         if wanted:
             self._dealt[id(self._deferred)] = planned
