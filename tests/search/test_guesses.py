@@ -53,6 +53,27 @@ async def test_a_quote_is_drafted_as_the_model_has_spelt_it_before(fresh):
     assert counts[1] <= counts[0] + 4
 
 
+async def test_the_end_of_a_short_string_is_drafted_with_what_follows(fresh):
+    spec, letters = schema_spec(closed(**{key: {"type": "string"} for key in "abc"})), "DEFGHIJKLM"
+    for first in range(8):
+        text = json.dumps(dict(zip("abc", letters[first:], strict=False)))
+        count = await steps(fresh, text, spec)
+    assert count <= 4  # One for each letter, and one for the end.
+
+
+async def test_a_new_schemas_gaps_are_drafted_from_those_of_others(fresh):
+    counts = []
+    for key in ("first", "second", "third", "fourth"):
+        spec = schema_spec(closed(**{key: {"const": True}}))
+        counts.append(await steps(fresh, json.dumps({key: True}, indent=4), spec))
+    assert counts[-1] <= 3 < counts[0]
+
+
+def test_the_first_listed_of_some_tokens_is_found():
+    runs = Runs([4, 9, 7, 3, 9], vocabulary_size=50)
+    assert [runs.earliest(tokens) for tokens in ([3, 7, 8], [8], [])] == [7, None, None]
+
+
 async def test_a_programs_usual_pairs_save_steps_and_hold_no_values(fresh):
     ebnf = (await resolve(LanguageSpec(**SQL["language"]), Config())).ebnf
     spec = Spec("grammar", ebnf, tracked=False, ours=True)

@@ -16,6 +16,8 @@ _NARROW = 2048  # Habits are kept only where few tokens are allowed, so they hol
 _SURE = 0.9
 _WELL_KNOWN = 12  # After so many tokens at a place, its habit is not second-guessed.
 _PAIR_GRADES = 5
+_FEW_TOKENS, _SHORTEST_WORD = 64, 3
+_SHORT_STRING, _USUAL_CLOSING = 32, 0.1  # Bytes, and a share of all closings.
 _OTHER = -1  # Stands in a pair for any token that the grammar does not spell.
 _chance = attrgetter("chance")
 
@@ -52,7 +54,7 @@ class Guesser:
             found = self._dictation.quoted(cursor, self._runs.following(draft))
             return self._vetted(found, place, self._in_quotes)
         if place.in_string:
-            return self._vetted(self._runs.following(draft), place, self._in_strings)
+            return self._in_string(cursor, place, draft)
         usual, is_settled = self._usual(cursor, place)
         if is_settled:
             return usual
@@ -61,6 +63,7 @@ class Guesser:
             own = self._in_program(place, draft, found)
         elif cursor and place.mask.size <= _NARROW and not usual:
             own = self._vetted(self._dictation.forced(cursor, found), place, self._elsewhere)
+            own = own or self._vetted(self._first_listed(place), place, self._elsewhere)
         else:
             own = self._vetted(found, place, self._elsewhere)
         return sorted(usual + own, key=_chance, reverse=True)
@@ -99,13 +102,15 @@ class Guesser:
         return [], False
 
     def _habits_at(self, cursor: Cursor | None, place: Place) -> tuple[Habit, ...]:
-        """The place's own, and then its mask's."""
+        """The place's own, and then that of the like places in all grammars."""
         if cursor is None:
             return (self._habits.of(hash(place.mask.key)),)
-        style = style_of(cursor, with_indent=ord(" ") in cursor.state.next_bytes())
-        if (known := place.habits.get(style)) is None:
-            shared = self._habits.of((hash(place.mask.key), style, cursor.in_key))
-            known = place.habits[style] = (Habit(), shared)
+        next_bytes = cursor.state.next_bytes()
+        is_gap = ord(" ") in next_bytes
+        if (known := place.habits.get(style := style_of(cursor, with_indent=is_gap))) is None:
+            # A gap's mask varies with the key that follows, since some tokens reach into that.
+            alike = hash(next_bytes if is_gap else place.mask.key), style, cursor.in_key
+            known = place.habits[style] = (Habit(), self._habits.of(alike))
         return known
 
     def _vetted(self, found: Found | None, place: Place | None, records: Records) -> list[Guess]:
@@ -117,6 +122,25 @@ class Guesser:
             return []
         record = records[source, self._kinds[token]]
         return [Guess(record.chance, token, record)]
+
+    def _first_listed(self, place: Place) -> Found | None:
+        """A model tends to write keys in the order in which its prompt lists them."""
+        if place.mask.size > _FEW_TOKENS:
+            return None
+        vocabulary = self._walk.vocabulary
+        allowed = place.mask.tokens(vocabulary)
+        words = [token for token in allowed if len(vocabulary.tokens[token]) >= _SHORTEST_WORD]
+        return None if (token := self._runs.earliest(words)) is None else (Source.LISTED, token)
+
+    def _in_string(self, cursor: Cursor | None, place: Place, draft: list[int]) -> list[Guess]:
+        """A short string may well end now, and what follows it is then easy to draft."""
+        copied = self._vetted(self._runs.following(draft), place, self._in_strings)
+        size = len(cursor.text) - cursor.opened if cursor else 0
+        if not 0 < size < _SHORT_STRING or not (closings := self.closings(place, _USUAL_CLOSING)):
+            return copied
+        record = self._in_strings[Source.CLOSING, size.bit_length()]
+        guesses = [each for each in copied if each.token != closings[0]]
+        return sorted([Guess(record.chance, closings[0], record), *guesses], key=_chance)[::-1]
 
     def _in_program(self, place: Place, draft: list[int], run: Found | None) -> list[Guess]:
         """Nearly any word may come next in a program, so its habits go by the last token."""

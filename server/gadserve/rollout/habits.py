@@ -41,7 +41,7 @@ class Habits:
         self.records: dict[Hashable, Records] = defaultdict(Records)
 
     def of(self, key: Hashable) -> Habit:
-        """Return a habit that all grammars share, such as a mask's: a new schema starts with it."""
+        """Return a habit that all grammars share. A new schema starts with these."""
         return renewed(self._by_key, key, Habit, _HABITS)
 
 

@@ -14,9 +14,11 @@ class Source(IntEnum):
     OPTION = 7  # It begins one of a few such texts.
     PAIR = 8  # In a program, it is what usually follows the last token.
     PAIR_RUN = 9  # It has also followed a run.
+    CLOSING = 10  # It is the usual end of a string.
+    LISTED = 11  # Of the few words that are allowed, it is the first in the prompt.
 
 
-_FIRST_CHANCES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.7, 0.9, 0.4, 0.4, 0.6)
+_FIRST_CHANCES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.7, 0.9, 0.4, 0.4, 0.6, 0.2, 0.5)
 
 
 class Record:
@@ -33,7 +35,7 @@ class Record:
 
 
 class Records(dict[tuple[Source, int], Record]):
-    """By a guess's source and its grade: the kind of its token, or how usual its pair is."""
+    """By a guess's source and grade: its token's kind, its pair's share or its string's size."""
 
     def __missing__(self, key: tuple[Source, int]) -> Record:
         return self.setdefault(key, Record(_FIRST_CHANCES[key[0]]))

@@ -1,7 +1,7 @@
 """Find where the model has read the tokens that it has just written."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gadserve.rollout.records import Source
 
@@ -21,6 +21,11 @@ class Runs:
 
     def extend(self, tokens: list[int]) -> None:
         self._read = self._read[-_WINDOW:] + "".join(map(chr, tokens))
+
+    def earliest(self, tokens: Iterable[int]) -> int | None:
+        """Return the one of these that was read first."""
+        places = [at for token in tokens if (at := self._read.find(chr(token))) >= 0]
+        return ord(self._read[min(places)]) if places else None
 
     def following(self, draft: list[int]) -> Found | None:
         """Return what followed the longest run of the last tokens, the draft's included."""

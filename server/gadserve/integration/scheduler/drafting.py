@@ -22,6 +22,8 @@ _PLACEHOLDERS = [[PLACEHOLDER] * size for size in range(LONGEST_DRAFT + 1)]
 # Of a step's time, what a host may take before it makes no more masks for guesses. The rest is
 # for the engine, which must launch the step's draw and the next step.
 _SHARE_FOR_SEQUELS, _SHARE_FOR_DRAFTS = 0.45, 0.25
+# A draft may save one request a step. That is worth holding the others up, if they are few.
+_SHARE_OF_A_STEP_SAVED = 0.5
 
 
 def _samples_drafts(config: VllmConfig) -> bool:
@@ -66,7 +68,8 @@ class Drafting:
 
     def prices(self, tokens: int, requests: int) -> Prices | None:
         """Return those for the sequels of a step, if the next is scheduled while it runs."""
-        seconds = _SHARE_FOR_SEQUELS * self.costs.forecast(tokens, requests)
+        share = _SHARE_FOR_SEQUELS + _SHARE_OF_A_STEP_SAVED / requests
+        seconds = share * self.costs.forecast(tokens, requests)
         return Prices(self._least_chance, seconds) if self._overlaps else None
 
     def assign(
