@@ -134,7 +134,7 @@ class Vocabulary:
     def kinds(self) -> bytes:
         """For each token, the number of the group of `_KINDS` that it matches, or 0."""
         matches = (_KINDS.match(data) for data in self.tokens)
-        return bytes([match.lastindex or 0 if match else 0 for match in matches])
+        return bytes([(match and match.lastindex) or 0 for match in matches])
 
     @cached_property
     def quoted(self) -> frozenset[int]:

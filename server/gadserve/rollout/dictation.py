@@ -37,7 +37,10 @@ class Dictation:
             ahead = reader.matcher.ahead(reader.find(content, passage).matches, _LOOKAHEAD)
             if not (found := self._first_token(ahead.first, run)):
                 continue
-            if ahead.last.startswith(self._vocabulary.tokens[found[1]]) or found is run:
+            # A passage's typography is folded, so a long run knows better than its text.
+            if found[0] is Source.DICTATED and run and run[0] >= Source.RUN_3:
+                return run
+            if ahead.last.startswith(self._vocabulary.tokens[found[1]]):
                 return found
             if ahead.places <= _FEW_PLACES:
                 return Source.OPTION, found[1]
@@ -45,10 +48,7 @@ class Dictation:
 
     def _first_token(self, text: bytes, run: Found | None) -> Found | None:
         """The model spells a text as it has read it, which is not always by the longest tokens."""
-        if run and text:
-            if (data := self._vocabulary.tokens[run[1]]) and text.startswith(data):
-                return Source.DICTATED_RUN, run[1]
-            if run[0] >= Source.RUN_3:  # A passage's typography is folded, and the prompt's is not.
-                return run
+        if run and (data := self._vocabulary.tokens[run[1]]) and text.startswith(data):
+            return Source.DICTATED_RUN, run[1]
         token = self._vocabulary.longest(text[:1] + text[1:].partition(b" ")[0])
         return None if token is None else (Source.DICTATED, token)

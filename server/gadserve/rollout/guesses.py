@@ -38,7 +38,8 @@ class Guesser:
         self._language = walk.masker.stand_ins if learns and walk.cursor is None else None
         # A run goes on more often in a quote than in prose, and more often for a greedy rollout.
         self._in_quotes, self._in_strings, self._elsewhere = (
-            habits.records[part, walk.cursor is None, walk.is_greedy] for part in range(3)
+            habits.records[part, walk.cursor is None, walk.is_greedy]
+            for part in ("quotes", "strings", "elsewhere")
         )
 
     def has_habits(self, place: Place) -> bool:
