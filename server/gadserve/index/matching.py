@@ -39,6 +39,9 @@ class Ahead(NamedTuple):
     last: bytes
     places: int
 
+    def all_begin_with(self, text: bytes) -> bool:
+        return self.first.startswith(text) and self.last.startswith(text)
+
 
 class Next(NamedTuple):
     tokens: frozenset[int]

@@ -47,7 +47,7 @@ class Citations:
 
     def chooses_no_id(self, cursor: Cursor, mask: Mask, vocabulary: Vocabulary) -> bool:
         """Whether an id comes next, and the mask's tokens write only what all ids begin with."""
-        inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')
+        inside = _within_string(cursor)
         readers = self._rules.steering(inside) if inside and mask.few else []
         if not inside or len(readers) != 1 or readers[0].matcher.quotes:
             return False
@@ -56,10 +56,10 @@ class Citations:
         texts = [vocabulary.tokens[token] for token in mask.tokens(vocabulary)]
         if inside is not cursor:
             texts = [text.lstrip().removeprefix(b'"') for text in texts]
-        return all(ahead.first.startswith(text) and ahead.last.startswith(text) for text in texts)
+        return all(map(ahead.all_begin_with, texts))
 
     def _undecided(self, cursor: Cursor) -> bool:
-        inside = cursor if cursor.opened >= 0 else cursor.advance(b'"')
+        inside = _within_string(cursor)
         if not inside or len(inside.text) - inside.opened > tuning.LONGEST_QUOTE_OPENING:
             return False
         opening = inside.text[inside.opened :]
@@ -68,3 +68,8 @@ class Citations:
             for reader in self._rules.steering(inside)
             if (named := self._rules.passage(inside, reader))
         )
+
+
+def _within_string(cursor: Cursor) -> Cursor | None:
+    """Return the cursor, moved past the opening mark if its string has yet to begin."""
+    return cursor if cursor.opened >= 0 else cursor.advance(b'"')

@@ -40,7 +40,7 @@ class Dictation:
             # A passage's typography is folded, so a long run knows better than its text.
             if found[0] is Source.DICTATED and run and run[0] >= Source.RUN_3:
                 return run
-            if ahead.last.startswith(self._vocabulary.tokens[found[1]]):
+            if ahead.all_begin_with(self._vocabulary.tokens[found[1]]):
                 return found
             if ahead.places <= _FEW_PLACES:
                 return Source.OPTION, found[1]

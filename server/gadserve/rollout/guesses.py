@@ -54,7 +54,7 @@ class Guesser:
             assert cursor
             found = self._dictation.quoted(cursor, self._runs.following(draft))
             return self._vetted(found, place, self._in_quotes)
-        if place.in_string:
+        if cursor and place.in_string:
             return self._in_string(cursor, place, draft)
         usual, is_settled = self._usual(cursor, place)
         if is_settled:
@@ -133,10 +133,10 @@ class Guesser:
         words = [token for token in allowed if len(vocabulary.tokens[token]) >= _SHORTEST_WORD]
         return None if (token := self._runs.earliest(words)) is None else (Source.LISTED, token)
 
-    def _in_string(self, cursor: Cursor | None, place: Place, draft: list[int]) -> list[Guess]:
+    def _in_string(self, cursor: Cursor, place: Place, draft: list[int]) -> list[Guess]:
         """A short string may well end now, and what follows it is then easy to draft."""
         copied = self._vetted(self._runs.following(draft), place, self._in_strings)
-        size = len(cursor.text) - cursor.opened if cursor else 0
+        size = len(cursor.text) - cursor.opened
         if not 0 < size < _SHORT_STRING or not (closings := self.closings(place, _USUAL_CLOSING)):
             return copied
         record = self._in_strings[Source.CLOSING, size.bit_length()]
